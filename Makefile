@@ -1,0 +1,53 @@
+# Every target makes .venv first. To use an environment of your own instead, name its Python:
+#   make test PYTHON=python3
+PYTHON ?= .venv/bin/python
+EXTRAS ?= test,lint
+export ACCEL_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+
+ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/installed)
+LINT_PYTHON := $(if $(findstring /,$(PYTHON)),$(abspath $(PYTHON)),$(PYTHON))
+MNIST := $(or $(if $(ACCEL_TEST_DATA),$(wildcard $(ACCEL_TEST_DATA)/mnist)),mnist)
+# A machine with a GPU is often offline, and has CuPy in its own Python.
+GPU_PYTHON ?= python3
+
+.PHONY: demo mnist test lint bench wheel test-gpu
+
+demo: $(ENVIRONMENT)
+	$(PYTHON) -m accel train digits --validation 0.2 --out demo.safetensors --plot demo.png
+
+mnist: $(ENVIRONMENT)
+	$(PYTHON) -m accel train $(MNIST) --out mnist.safetensors --plot mnist.png
+
+test: $(ENVIRONMENT)
+	$(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+
+lint: $(ENVIRONMENT)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	@# Laid out as when installed, which is the only way that these two tools find accel.bench.
+	rm -rf build/lint && mkdir -p build/lint && cp -R accel build/lint && cp -R bench kernels build/lint/accel
+	cd build/lint && $(LINT_PYTHON) -m mypy --config-file ../../pyproject.toml --cache-dir ../mypy accel
+	cd build/lint && $(LINT_PYTHON) -c "from importlinter.cli import lint_imports_command as c; c()" \
+		--config ../../pyproject.toml --no-cache
+
+bench: $(ENVIRONMENT)
+	$(PYTHON) -m accel bench run $(BENCH_FLAGS)
+
+# What test-gpu needs, for carrying to a machine without a network.
+wheel: $(ENVIRONMENT)
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(PYTHON) -m pip download --quiet --dest dist safetensors jinja2 platformdirs threadpoolctl \
+		tabulate tqdm pytest hypothesis pandas pillow scikit-learn sympy
+	rm -f dist/numpy-*.whl  # the machine's own is the one that its CuPy was tested with
+
+test-gpu:
+	@ls dist/accel_nn-*.whl >/dev/null 2>&1 || $(GPU_PYTHON) -m pip wheel -q --no-deps -w dist .
+	rm -rf build/gpu
+	$(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --target build/gpu dist/*.whl
+	PYTHONPATH=build/gpu $(GPU_PYTHON) -P -c "import accel; print(accel.select_device('cuda'))"
+	PYTHONPATH=build/gpu $(GPU_PYTHON) -P -m pytest -q -m gpu $(PYTEST_FLAGS)
+
+.venv/installed: pyproject.toml
+	python3 -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@

@@ -1,0 +1,75 @@
+"""Writing files so that a crash or a full disk never costs the old one."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from accel.errors import AccelError
+
+PathLike = str | os.PathLike[str]
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".{secrets.token_hex(6)}{target.suffix[:16]}")
+
+
+def _is_stream(path: PathLike) -> bool:
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a draft to write. It takes the place of `path` only once it is whole and on disk."""
+    if _is_stream(path):
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    draft = _draft_beside(target)
+    try:
+        yield draft
+        with open(draft, "rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    except OSError as error:
+        raise AccelError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse now a file that `replacing` would fail to write after the work is done."""
+    if _is_stream(path):
+        return
+    target = Path(path).resolve()
+    try:
+        if target.is_dir():
+            raise AccelError(f"cannot write {path}: it is a folder; give a file name")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise AccelError(f"cannot write {path}: it is read-only; choose another name")
+        draft = _draft_beside(target)
+        draft.touch()
+        draft.unlink()
+    except OSError as error:
+        raise AccelError(f"cannot write {path}: {error.strerror}; choose another place") from error
+
+
+def free_name(path: PathLike) -> Path:
+    """`path`, or the first of name-2, name-3, ... that does not exist."""
+    wanted = candidate = Path(path)
+    number = 1
+    while os.path.lexists(candidate):
+        number += 1
+        candidate = wanted.with_stem(f"{wanted.stem}-{number}")
+    return candidate
+
+
+def cache_folder() -> Path:
+    """Where downloads and the results of device trials are kept."""
+    import platformdirs
+
+    return Path(os.environ.get("ACCEL_CACHE") or platformdirs.user_cache_dir("accel"))

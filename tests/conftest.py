@@ -1,0 +1,91 @@
+import json
+import os
+import re
+import signal
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from support import open_device
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Tests neither read nor disturb the user's own cache, and `auto` is theirs to choose.
+os.environ.setdefault("ACCEL_CACHE", tempfile.mkdtemp(prefix="accel-tests-"))
+os.environ["ACCEL_BACKEND"] = "cpu"
+
+# A shell starts background jobs deaf to Ctrl-C, and the tests of it need to hear.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["cpu", "opencl", CUDA])
+def device(request):
+    """Each backend, as users get it."""
+    return open_device(request.param)
+
+
+@pytest.fixture(params=["cpu", "opencl", "opencl-gpu-shape", CUDA])
+def any_shape(request):
+    """Each backend, and the GPU shape of the kernels on whatever runs OpenCL."""
+    return open_device(request.param)
+
+
+@pytest.fixture
+def data_folder():
+    folder = os.environ.get("ACCEL_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("no real data: set ACCEL_TEST_DATA to a folder of data sets (docs/testing.md)")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def accel_command(capsys, tmp_path, monkeypatch):
+    """Runs `accel` in this process, in an empty folder."""
+    from accel.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        try:
+            ended = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            ended = stop.code
+        out, err = capsys.readouterr()
+        assert ended == status, err
+        parsed = json.loads(out) if "--json" in arguments and not status else None
+        return SimpleNamespace(out=out, err=err, json=parsed)
+
+    return run
+
+
+def pytest_addoption(parser):
+    parser.addoption("--may-skip", help="fail on a skip of any test without one of these marks")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A file of tests that needs a missing package skips, as on a GPU machine with few."""
+    report = yield
+    missing = report.failed and re.search(r"No module named '(?!accel)(\w+)", str(report.longrepr))
+    if missing:
+        reason = f"no {missing[1]}: install accel's extra [test]"
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, reason)
+    if report.skipped and collector.config.getoption("--may-skip"):
+        report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    excused = item.config.getoption("--may-skip")
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if excused and skipped and not any(map(item.get_closest_marker, excused.split(","))):
+        report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr[2]}"
+    return report
