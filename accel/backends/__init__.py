@@ -1,0 +1,1 @@
+"""Devices: they allocate, copy, compile and launch, and know nothing about networks."""

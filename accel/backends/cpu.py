@@ -1,0 +1,78 @@
+"""The `cpu` backend: operations run as numpy. It loads no driver."""
+
+import os
+import platform
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from accel.backends.device import Device, Operation, Program
+
+CACHE_LINE = 64
+
+
+def host_memory_bytes() -> int:
+    """This machine's memory."""
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    import psutil
+
+    return int(psutil.virtual_memory().total)
+
+
+@cache
+def host_cores() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):  # no quota reads "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores or 1, quota // period)
+    return cores or 1
+
+
+class CpuDevice(Device):
+    """numpy, in float32 or, for checking the other backends and the gradients, float64."""
+
+    backend = "cpu"
+
+    def __init__(self, real: DTypeLike = np.float32) -> None:
+        # Once glibc has freed a block this large, it stops handing smaller ones back to the system,
+        # and numpy's temporary arrays no longer cost a page fault for every 4 kB.
+        np.empty(30 << 20, np.uint8)
+        self.real = np.dtype(real)
+        self.name = f"numpy on {host_cores()} {platform.machine()} cores"
+        self.driver = f"numpy {np.__version__}"
+        self.memory_bytes = self.largest_buffer_bytes = host_memory_bytes() * 3 // 4
+
+    def allocate(self, count: int, dtype: np.dtype) -> np.ndarray:
+        # numpy's own alignment leaves every 64-byte load across two cache lines.
+        raw = np.zeros(count * dtype.itemsize + CACHE_LINE, np.uint8)
+        start = -raw.ctypes.data % CACHE_LINE
+        return raw[start : start + count * dtype.itemsize].view(dtype)
+
+    def share(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def upload(self, buffer: np.ndarray, start: int, values: np.ndarray) -> None:
+        buffer[start : start + len(values)] = values
+
+    def download(self, buffer: np.ndarray, start: int, count: int, dtype: np.dtype) -> np.ndarray:
+        return buffer[start : start + count].copy()
+
+    def record(self, operations: Sequence[Operation]) -> Program:
+        runs = [operation.run for operation in operations]
+
+        def program() -> None:
+            # As on a device, overflow gives inf or NaN, which the trainer looks for.
+            with np.errstate(all="ignore"):
+                for run in runs:
+                    run()
+
+        return program
+
+    def synchronize(self) -> None:
+        """numpy has finished by the time that it returns."""

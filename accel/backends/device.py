@@ -1,0 +1,89 @@
+"""What every device offers, and what an operation must offer a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from accel.backends.launch import KernelShape, Launch
+
+Program = Callable[[], None]
+Loop = Callable[[int], None]
+
+
+def repeating(program: Program) -> Loop:
+    """A program as a loop."""
+
+    def loop(times: int) -> None:
+        for _ in range(times):
+            program()
+
+    return loop
+
+
+class Operation(Protocol):
+    """One piece of work, with a numpy face and a kernel face."""
+
+    def run(self) -> None: ...
+
+    def launches(self, shape: "KernelShape") -> "list[Launch]": ...
+
+
+class Device(ABC):
+    """One place where nets run. Work is done in the order in which it was asked for."""
+
+    backend: str
+    index: int = 0
+    name: str
+    driver: str
+    shape: "KernelShape | None" = None
+    """How kernels are laid out for this device; None where operations run as numpy."""
+    real: np.dtype = np.dtype(np.float32)
+    memory_bytes: int
+    largest_buffer_bytes: int
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether work is laid out for thousands of threads."""
+        return self.shape is not None and self.shape.gpu
+
+    @abstractmethod
+    def allocate(self, count: int, dtype: np.dtype) -> Any:
+        """A buffer of zeros, freed when it is no longer referred to."""
+
+    @abstractmethod
+    def upload(self, buffer: Any, start: int, values: np.ndarray) -> None:
+        """Copy a flat array of the buffer's type to the elements from `start`."""
+
+    def share(self, values: np.ndarray) -> Any:
+        """A buffer, only to be read, that is the flat array itself; None if it needs a copy."""
+        return None
+
+    def adopt(self, array: Any) -> Any:
+        """Another library's array on a GPU, as one that `copy_in` takes; None if it cannot."""
+        return None
+
+    def copy_in(self, buffer: Any, start: int, values: Any) -> None:
+        """`upload`, for an array from `adopt`, without a trip through the host."""
+        raise NotImplementedError(f"{self.backend} adopts no arrays")
+
+    @abstractmethod
+    def download(self, buffer: Any, start: int, count: int, dtype: np.dtype) -> np.ndarray:
+        """A copy of `count` elements from `start`, once earlier work is done."""
+
+    @abstractmethod
+    def record(self, operations: Sequence[Operation]) -> Program:
+        """Compile and bind once. Calling the result queues the operations, in order."""
+
+    def record_loop(self, operations: Sequence[Operation]) -> Loop:
+        """`record`, for operations that are run many times over: the result takes how many."""
+        return repeating(self.record(operations))
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+
+    def __str__(self) -> str:
+        return f"{self.backend} ({self.name})"

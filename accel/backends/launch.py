@@ -1,0 +1,118 @@
+"""Kernel launches, and the source that CUDA and OpenCL both compile."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from accel.backends.memory import Array, ceil_div
+
+if TYPE_CHECKING:
+    import jinja2
+
+Argument = Array | int | float
+GPU_LANES = 32
+
+
+@dataclass(frozen=True)
+class KernelShape:
+    """What a kernel's layout may depend on.
+
+    The unit of work is a team of `lanes` lanes that run in step: one work-item with explicit
+    vectors on a CPU, and 32 work-items on a GPU. See kernels/dialect.h.
+    """
+
+    gpu: bool
+    lanes: int
+    units: int
+    local_bytes: int = 32768
+
+    @property
+    def registers(self) -> int:
+        """The values that a lane can keep in registers. Only AVX-512 CPUs are sure to have 32."""
+        return 32 if self.lanes >= 16 else 16
+
+    @property
+    def busy_teams(self) -> int:
+        """About how many items keep the whole device busy."""
+        return self.units * (16 if self.gpu else 4)
+
+    def over_items(
+        self, kernel: str, items: int, arguments: Sequence[Argument], **constants: Any
+    ) -> "Launch":
+        """A kernel whose teams share out `items`, which is passed as its first argument."""
+        if self.gpu:
+            groups, size = min(items, self.units * 256), self.lanes
+        else:
+            groups, size = min(items, self.units * 16), 1
+        return Launch(kernel, self, groups, size, (items, *arguments), constants)
+
+    def span(self, vectors: int) -> tuple[int, int]:
+        """Cut `vectors` cheap, like pieces of work into items: (vectors an item, items)."""
+        span = 4 if self.gpu else 256
+        return span, ceil_div(vectors, span)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of the kernel in kernels/<kernel>.cl.
+
+    Constants in capitals become #defines; the others fill the template's fragments.
+    """
+
+    kernel: str
+    shape: KernelShape
+    groups: int
+    group_size: int
+    arguments: Sequence[Argument]
+    constants: Mapping[str, Any]
+
+    def source(self, headers: Sequence[str] = ("dialect.h", "teams.h", "functions.h")) -> str:
+        """The whole text to compile, the same for both dialects."""
+        constants = {"GPU": self.shape.gpu, "LANES": self.shape.lanes, **self.constants}
+        defines = {name: int(value) for name, value in constants.items() if name.isupper()}
+        files = [*headers, f"{self.kernel}.cl"]
+        return render("program.h", constants | {"defines": defines, "files": files})
+
+    def values(self) -> list[Any]:
+        """The arguments as a driver takes them. An array is a buffer, an offset and a stride."""
+        values: list[Any] = []
+        for argument in self.arguments:
+            if isinstance(argument, Array):
+                # An array with one member is shared by all the members.
+                stride = argument.stride if argument.members > 1 else 0
+                values += [argument.buffer.handle, np.int64(argument.offset), np.int64(stride)]
+            elif isinstance(argument, float):
+                values.append(np.float32(argument))
+            else:
+                values.append(np.int32(argument))
+        return values
+
+
+def kernel_folder() -> Path:
+    """Where the device source is installed."""
+    import accel.kernels
+
+    return Path(accel.kernels.__file__).parent
+
+
+def render(name: str, values: Mapping[str, Any]) -> str:
+    """A file of kernels/, filled in."""
+    return _templates().get_template(name).render(values)
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(kernel_folder()),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
