@@ -1,0 +1,30 @@
+"""Reading data, and turning it into the numbers that a net takes and back."""
+
+from accel.data.codec import Codec
+from accel.data.columns import Column, Target
+from accel.data.dataset import Dataset
+from accel.data.options import DataWarning, ReadOptions
+from accel.data.output import write_csv
+from accel.data.rows import Rows
+from accel.data.series import Series, read_series
+from accel.data.sources import read, read_for
+from accel.data.splits import class_weights, folds, split, strata
+
+__all__ = [
+    "Codec",
+    "Column",
+    "DataWarning",
+    "Dataset",
+    "ReadOptions",
+    "Rows",
+    "Series",
+    "Target",
+    "class_weights",
+    "folds",
+    "read",
+    "read_for",
+    "read_series",
+    "split",
+    "strata",
+    "write_csv",
+]

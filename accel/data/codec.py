@@ -1,0 +1,247 @@
+"""The coding of a model's inputs and targets, which is saved with its weights."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from accel.data import decoding, describing, encoding, fitting, kinds, matching
+from accel.data.arrays import as_array, input_table
+from accel.data.cells import Label, counted
+from accel.data.columns import Column, Target, check_scaling
+from accel.data.dataset import Dataset
+from accel.data.options import DEFAULTS, ReadOptions, resolve
+from accel.data.rows import Rows
+from accel.data.table import Table, numbered
+from accel.errors import DataError
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Turns raw rows into a net's numbers, and its outputs back.
+
+    It has either `columns` or an `image_shape`; pixels are divided by `pixel_scale`.
+    named: whether new data with a header is matched by name, and not by position.
+    layout: every column of the training file, in order.
+    left_out: the columns that are not used, each with the reason.
+    reasons: why each target has its kind.
+    """
+
+    columns: tuple[Column, ...] = ()
+    targets: tuple[Target, ...] = ()
+    image_shape: tuple[int, ...] = ()
+    pixel_scale: float = 1.0
+    named: bool = False
+    layout: tuple[str, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    reasons: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.columns) == bool(self.image_shape):
+            raise DataError("a codec takes either columns or an image shape")
+        if not all(isinstance(size, int) and size > 0 for size in self.image_shape):
+            raise DataError(f"the input shape {self.image_shape} must be whole numbers above 0")
+        if not all(isinstance(name, str) for name in self.layout):
+            raise DataError("the names of columns must be text")
+        for names in (self.input_names, self.target_names, self.layout):
+            if len(set(names)) < len(names):
+                raise DataError("two columns have the same name; give each its own")
+        check_scaling("the pixels", 0.0, self.pixel_scale)
+
+    @classmethod
+    def fit(cls, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
+        """The coding that suits these training rows."""
+        if not len(dataset):
+            raise DataError("there are no rows to train on; hold out fewer")
+        fitted = _fit_targets(dataset, options)
+        targets, reasons = tuple(t for t, _ in fitted), tuple(r for _, r in fitted)
+        table = dataset.inputs
+        if dataset.images:
+            scale = fitting.pixel_scale(table.values)
+            return cls((), targets, table.values.shape[1:], scale, reasons=reasons)
+        layout = dataset.layout or table.names
+        categorical = {*resolve(options.categorical, layout, "--categorical"), *table.declared}
+        left_out = _left_out(dataset, options, categorical)
+        used = [name for name in table.names if name not in left_out]
+        if not used:
+            why = "; ".join(f"{name}: {reason}" for name, reason in left_out.items())
+            raise DataError(f"no input column is left ({why}); keep one with --categorical")
+        columns = fitting.fit_columns(table.select(used), categorical)
+        return cls(columns, targets, (), 1.0, table.named, layout, left_out, reasons)
+
+    @classmethod
+    def identity(
+        cls,
+        input_shape: Sequence[int],
+        classes: Iterable[Label] | None = None,
+        outputs: int = 0,
+        pixel_scale: float = 1.0,
+    ) -> "Codec":
+        """No scaling: one target of `classes`, or else `outputs` numbers."""
+        if classes is not None:
+            labels = tuple(c.item() if isinstance(c, np.generic) else c for c in classes)
+            targets: tuple[Target, ...] = (Target("y", "class", labels),)
+        else:
+            targets = tuple(Target(f"y{n + 1}" if outputs > 1 else "y") for n in range(outputs))
+        if len(input_shape) > 1:
+            return cls((), targets, tuple(map(int, input_shape)), pixel_scale)
+        return cls(tuple(Column(name) for name in numbered(input_shape[0])), targets)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values for `json.dumps`."""
+        return _plain(self) | {
+            "columns": [_plain(column) for column in self.columns],
+            "targets": [_plain(target) for target in self.targets],
+            "left_out": [list(pair) for pair in self.left_out.items()],
+        }
+
+    @classmethod
+    def from_json(cls, obj: Any) -> "Codec":
+        """The inverse of `to_json`."""
+        try:
+            values = _fields(obj, cls)
+            values["columns"] = tuple(Column(**_fields(one, Column)) for one in obj["columns"])
+            values["targets"] = tuple(Target(**_fields(one, Target)) for one in obj["targets"])
+            values["left_out"] = {str(name): str(reason) for name, reason in obj["left_out"]}
+            return cls(**values)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise DataError(
+                f"the model's description of its data is damaged ({error}); use another copy"
+            ) from error
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """(features,) or (channels, height, width)."""
+        return self.image_shape or (sum(column.size for column in self.columns),)
+
+    @property
+    def outputs(self) -> int:
+        """The outputs that all targets take."""
+        return sum(target.size for target in self.targets)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The columns that are used, in order; none for images."""
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        """The targets, in order."""
+        return tuple(target.name for target in self.targets)
+
+    def describe(self) -> list[str]:
+        """How each column is read, what is left out, and the task."""
+        lines = describing.describe_columns(self.columns)
+        if self.image_shape:
+            shape = "x".join(map(str, self.image_shape))
+            lines.append(f"images of {shape}, pixels divided by {self.pixel_scale:g}")
+        left_out = [f"{name}: left out ({reason})" for name, reason in self.left_out.items()]
+        if len(left_out) > 16:
+            left_out[16:] = [f"and {counted(len(left_out) - 16, 'more column')} left out"]
+        return lines + left_out + describing.describe_targets(self.targets, self.reasons)
+
+    def encode(self, dataset: Dataset) -> Rows:
+        """The rows as numbers. A class that training never saw is refused."""
+        y = None
+        if self.targets and (table := dataset.targets) is not None:
+            if set(table.names) != set(self.target_names):
+                table = matching.by_position(table, [self.target_names])
+            y = encoding.encode_targets(table, self.targets)
+        weight = None if dataset.weight is None else dataset.weight.astype(np.float32)
+        return Rows(self.encode_inputs(dataset), y, weight)
+
+    def encode_inputs(self, x: Any) -> np.ndarray:
+        """[rows, *input_shape]: float32, or uint8 for pixels that the device divides by 255."""
+        if self.image_shape:
+            pixels = _pixels(x.inputs) if isinstance(x, Dataset) else as_array(x)
+            return encoding.encode_pixels(pixels, self.image_shape, self.pixel_scale)
+        table = x.inputs if isinstance(x, Dataset) else input_table(self._as_rows(x))
+        if table.values.ndim > 2:
+            width = math.prod(table.values.shape[1:])
+            table = Table(table.values.reshape(len(table), width), numbered(width))
+        if table.names != self.input_names:
+            table = matching.pick(self.name_columns(table), self.input_names)
+        return encoding.encode_columns(table, self.columns)
+
+    def name_columns(self, table: Table, with_targets: bool = False) -> Table:
+        """`table` with its columns called as in training, by name or else by position."""
+        inputs, targets = self.input_names, self.target_names
+        if table.named and (self.named or set(inputs) <= set(table.names)):
+            return matching.by_name(table, inputs + targets)
+        layout = self.layout or inputs
+        layouts = [tuple(n for n in layout if n in inputs or n not in targets), inputs]
+        if with_targets:
+            whole = layout + tuple(name for name in targets if name not in layout)
+            layouts = [whole, *layouts, tuple(n for n in whole if n not in self.left_out)]
+        return matching.by_position(table, layouts)
+
+    def _as_rows(self, x: Any) -> Any:
+        if hasattr(x, "columns"):
+            return x
+        if hasattr(x, "to_frame") and self.named and set(self.input_names) <= set(x.index):
+            return x.to_frame().T
+        array = as_array(x)
+        if array.ndim != 1:
+            return array
+        one_column = len(self.columns) == 1 and not self.left_out
+        return array[:, None] if one_column else array[None]
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """[rows, outputs] in the user's labels and units: [rows], or [rows, targets] if several."""
+        if not self.targets:
+            raise DataError("this model has no targets to predict; it reconstructs its inputs")
+        decoded = decoding.decode_targets(np.asarray(outputs), self.targets)
+        return decoded[:, 0] if len(self.targets) == 1 else decoded
+
+    def decode_inputs(self, x: np.ndarray) -> np.ndarray:
+        """Encoded inputs in the user's units: [rows, columns], or [rows, *image_shape]."""
+        x = np.asarray(x)
+        if not self.image_shape:
+            return decoding.decode_columns(x, self.columns)
+        images = x.reshape(-1, *self.image_shape)
+        return images if x.dtype == np.uint8 else images * self.pixel_scale
+
+
+def _pixels(table: Table) -> np.ndarray:
+    for name in table.words:
+        table.numbers(name)
+    return table.values
+
+
+def _fit_targets(dataset: Dataset, options: ReadOptions) -> list[tuple[Target, str]]:
+    if dataset.targets is None or not options.labelled:
+        return []
+    dataset.targets.refuse_infinity()
+    if options.task:
+        dataset = replace(dataset, task=options.task, task_reason="that was asked for")
+    assert dataset.targets is not None
+    return [fitting.fit_target(dataset, name) for name in dataset.targets.names]
+
+
+def _left_out(dataset: Dataset, options: ReadOptions, categorical: set[str]) -> dict[str, str]:
+    table = dataset.inputs
+    ignored = resolve(options.ignore, dataset.layout or table.names, "--ignore")
+    left_out = dict.fromkeys(ignored, "--ignore") | dict(dataset.left_out)
+    for name in table.words:
+        if name not in left_out and name not in categorical:
+            kinds.refuse_stray_words(table, name)
+            if reason := kinds.identifier_words(table, name):
+                left_out[name] = reason
+    return left_out
+
+
+def _plain(part: Any) -> dict[str, Any]:
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in vars(part).items()}
+
+
+def _fields(obj: Any, kind: Any) -> dict[str, Any]:
+    """The arguments of the dataclass `kind`, all of them: a default would be a wrong scale."""
+    expected = kind.__dataclass_fields__
+    if not isinstance(obj, dict) or obj.keys() != expected.keys():
+        raise ValueError(f"a {kind.__name__.lower()} must have {', '.join(expected)}")
+    for key, value in obj.items():
+        if isinstance(expected[key].default, tuple) and not isinstance(value, list):
+            raise ValueError(f"{key} must be a list")
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in obj.items()}

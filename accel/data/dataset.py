@@ -1,0 +1,84 @@
+"""Raw rows, as a reader or a caller gave them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from accel.data.arrays import as_array, input_table, target_table
+from accel.data.options import Task
+from accel.data.table import Table
+from accel.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Inputs and targets in the user's own units and labels.
+
+    test: the test rows that came with the data, if any.
+    notes: what the reader skipped, merged or counted.
+    layout: every column of the file, in order; empty for arrays.
+    left_out: the file's columns that are neither inputs nor targets, each with the reason.
+    task: the task that the source or the user settled, with `task_reason`.
+    files: each row's file, for images read one by one.
+    """
+
+    inputs: Table
+    targets: Table | None = None
+    weight: np.ndarray | None = None
+    test: "Dataset | None" = None
+    notes: list[str] = field(default_factory=list)
+    layout: tuple[str, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    task: Task | None = None
+    task_reason: str = ""
+    files: tuple[str, ...] = ()
+
+    @classmethod
+    def from_arrays(cls, x: Any, y: Any = None, weight: Any = None) -> "Dataset":
+        """x: [rows, columns] or images. y: [rows] or [rows, targets]. weight: [rows]."""
+        inputs = input_table(x)
+        targets = None if y is None else target_table(y)
+        if 0 in inputs.values.shape:
+            raise DataError(f"x has the shape {inputs.values.shape}; it needs rows and columns")
+        if targets is not None and len(targets) != len(inputs):
+            raise DataError(f"x has {len(inputs)} rows and y has {len(targets)}; they must agree")
+        return cls(inputs, targets, None if weight is None else row_weights(weight, len(inputs)))
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def images(self) -> bool:
+        """Whether the inputs are [rows, channels, height, width]."""
+        return self.inputs.values.ndim == 4
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether the rows can be scored."""
+        return self.targets is not None
+
+    def take(self, index: np.ndarray | slice) -> "Dataset":
+        """The rows at `index`."""
+        return replace(
+            self,
+            inputs=self.inputs.take(index),
+            targets=None if self.targets is None else self.targets.take(index),
+            weight=None if self.weight is None else self.weight[index],
+            files=tuple(np.array(self.files, object)[index]) if self.files else (),
+        )
+
+
+def row_weights(weight: Any, rows: int) -> np.ndarray:
+    """[rows], float64: checked weights."""
+    array = as_array(weight)
+    if array.dtype == object or array.shape not in ((rows,), (rows, 1)):
+        raise DataError(f"the weights must be {rows} numbers, one for each row")
+    array = array.astype(np.float64).ravel()
+    if (wrong := ~(np.isfinite(array) & (array >= 0))).any():
+        row = int(wrong.argmax())
+        raise DataError(f"row {row + 1} has the weight {array[row]}; give a number, 0 or more")
+    if not array.any():
+        raise DataError("every row's weight is zero; give some rows a weight above zero")
+    return array

@@ -1,0 +1,114 @@
+"""Reading a column of dates."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from accel.data.cells import fold, spell
+from accel.data.table import Table
+from accel.errors import DataError
+
+_NAMES = ("date", "year", "yr", "time", "timestamp", "datetime", "month", "day", "period")
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b")
+_DATE = re.compile(
+    r"\d{4}[./-]\d{1,2}\b|\d{1,2}[./-](\d{1,2}[./-]\d\d|\d{4})|\d{4}[ -]?[qw]\d|q\d[ -]\d{4}"
+    r"|\d{8}t\d|(?=.*\d\d).*(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+)
+_QUARTER = re.compile(r"(\d{4})[ -]?Q([1-4])|Q([1-4])[ -](\d{4})", re.IGNORECASE)
+_ZONE = re.compile(r"(?<=:\d\d)(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
+# The range of the numbers, and how they spell a date.
+_NUMERIC_FORMS: tuple[tuple[float, float, dict[str, str]], ...] = (
+    (1000, 2999, {"format": "%Y"}),
+    (20_000, 80_000, {"unit": "D", "origin": "1899-12-30"}),
+    (100_001, 299_912, {"format": "%Y%m"}),
+    (10_000_101, 29_991_231, {"format": "%Y%m%d"}),
+    (1e8, 1e10, {"unit": "s"}),
+    (1e11, 1e13, {"unit": "ms"}),
+)
+
+
+def holds_dates(table: Table, name: str) -> bool:
+    """Whether a column is mostly dates in text, or numbers that its name calls dates."""
+    if name not in table.words:
+        return fold(name) in _NAMES and _numeric_form(table, name) is not None
+    sample = [fold(str(label)) for label in table.words[name][:20]]
+    return 2 * sum(bool(_DATE.match(text)) for text in sample) > len(sample)
+
+
+def parse_dates(table: Table, name: str, day_first: bool | None) -> list[np.ndarray]:
+    """[rows], datetime64: as the clock showed them, then in UTC if they carry a zone."""
+    import pandas as pd
+
+    labels, codes = table.labels(name)
+    if (codes < 0).any():
+        raise DataError(f"{table.where(int(codes.argmin()), name)}: the date is missing; add it")
+    texts = [spell(labels[code]) for code in codes]
+    if name in table.words:
+        day_first = _settle_order(table, name, texts, day_first)
+        local = [_ZONE.sub(r"\1", text) for text in texts]
+        readings = [_from_text(one, day_first) for one in ([local, texts][: 1 + (local != texts)])]
+    else:
+        form = _numeric_form(table, name) or {}
+        cells = texts if "format" in form else table.column(name)
+        readings = [pd.to_datetime(cells, errors="coerce", **form).round("ms")]
+    if (bad := readings[0].isna()).any():
+        row = int(bad.argmax())
+        raise DataError(
+            f"{table.where(row, name)}: {texts[row][:40]!r} is not a date; write it as 2024-01-31"
+        )
+    return [reading.to_numpy("datetime64[us]") for reading in readings]
+
+
+def _numeric_form(table: Table, name: str) -> dict[str, str] | None:
+    column = table.column(name)
+    column = column[~np.isnan(column)]
+    for low, high, form in _NUMERIC_FORMS:
+        fits = len(column) and low <= column.min() and column.max() <= high
+        if fits and (name in table.whole or "unit" in form):
+            return form
+    return None
+
+
+def _settle_order(table: Table, name: str, texts: list[str], day_first: bool | None) -> bool:
+    """Whether the day comes first. A parser would swap the two in a row that does not fit."""
+    rows = [(row, m) for row, text in enumerate(texts) if (m := _DAY_AND_MONTH.match(text))]
+    if not rows:
+        return False
+    if day_first is None:
+        day_first = next((int(m[1]) > 12 for _, m in rows if max(int(m[1]), int(m[2])) > 12), None)
+    for row, match in rows:
+        if day_first is None and int(match[1]) != int(match[2]):
+            raise DataError(
+                f"{table.where(row, name)}: {texts[row]!r} may have the day or the month first; "
+                "give --day-first or --month-first"
+            )
+        if int(match[2 if day_first else 1]) > 12:
+            raise DataError(
+                f"{table.where(row, name)}: {texts[row]!r} is not a date with the "
+                f"{'day' if day_first else 'month'} first; write all the dates one way"
+            )
+    return bool(day_first)
+
+
+def _from_text(texts: list[str], day_first: bool) -> Any:
+    import pandas as pd
+
+    texts = [_first_day(text) for text in texts]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for form in ("ISO8601", "%b-%y", "%b %y", "%G-W%V-%u", None, "mixed"):
+            dates = pd.to_datetime(
+                texts, format=form, dayfirst=day_first, utc=True, errors="coerce"
+            )
+            if not dates.isna().any():
+                break
+    return dates.tz_localize(None)
+
+
+def _first_day(text: str) -> str:
+    """A quarter or an ISO week as the day that starts it; any other text as it is."""
+    if quarter := _QUARTER.fullmatch(text):
+        year, number = quarter[1] or quarter[4], int(quarter[2] or quarter[3])
+        return f"{year}-{3 * number - 2:02}-01"
+    return f"{text}-1" if re.fullmatch(r"\d{4}-W\d\d", text) else text

@@ -1,0 +1,78 @@
+"""FANN's training files: `rows inputs outputs`, then lines of inputs and of outputs in turn."""
+
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from accel.data.dataset import Dataset
+from accel.errors import DataError
+
+_COUNTS = re.compile(r"\s*([0-9]{1,18})\s+([0-9]{1,18})\s+([0-9]{1,18})\s*")
+
+
+def is_fann(head: Sequence[str], ending: str) -> bool:
+    """Whether the first lines are FANN's, and not a table of three whole numbers a row."""
+    lines = [line for line in head if line.strip()]
+    if not lines or not (match := _COUNTS.fullmatch(lines[0])):
+        return False
+    rows, inputs, outputs = map(int, match.groups())
+    widths = [len(line.split()) for line in lines[1:]]
+    called_so = ending in (".train", ".test", ".fann")
+    if any(width != 3 for width in widths):
+        return called_so or widths[0] in (inputs, inputs + outputs)
+    enough = len(widths) == 2 * rows or min(rows, len(widths)) >= 100
+    return (inputs == outputs == 3 and (called_so or enough)) or (called_so and not widths)
+
+
+def read_arrays(lines: Iterable[str], name: str) -> tuple[np.ndarray, np.ndarray]:
+    """[rows, inputs] and [rows, outputs]. The header's counts are checked and never allocated."""
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    match = _COUNTS.fullmatch(next(filled, (0, ""))[1])
+    rows, inputs, outputs = map(int, match.groups()) if match else (0, 0, 0)
+    if not (rows and inputs and outputs):
+        raise DataError(f"{name}: a FANN file opens with its rows, inputs and outputs, all above 0")
+    values = array("d")
+    for number, line in filled:
+        cells, done = line.split(), len(values) % (inputs + outputs)
+        wanted = outputs if done else inputs
+        if len(cells) != wanted and (done or len(cells) != inputs + outputs):
+            raise DataError(
+                f"{name}, line {number}: {len(cells)} values, where the first line promises "
+                f"{wanted} {'outputs' if done else 'inputs'}; correct one of them"
+            )
+        values.extend(_numbers(cells, f"{name}, line {number}"))
+    if len(values) != rows * (inputs + outputs):
+        raise DataError(
+            f"{name} promises {rows:,} rows and holds {len(values) / (inputs + outputs):g}; "
+            "get it again, or correct its first line"
+        )
+    both = np.frombuffer(values).reshape(rows, inputs + outputs)
+    return both[:, :inputs], both[:, inputs:]
+
+
+def _numbers(cells: list[str], where: str) -> Iterable[float]:
+    for column, cell in enumerate(cells, 1):
+        try:
+            number = float(cell)
+        except ValueError:
+            number = np.inf
+        if abs(number) == np.inf:
+            raise DataError(
+                f"{where}, column {column}: {cell[:40]!r} is not a finite number; correct it"
+            )
+        yield number
+
+
+def with_coded_targets(x: np.ndarray, y: np.ndarray, classes: bool) -> Dataset:
+    """Outputs as a net would see them: one class target if they code one and `classes` allows."""
+    hot = y == 1
+    binary = bool((hot | (y == 0)).all() or (hot | (y == -1)).all())
+    if classes and binary and (y.shape[1] == 1 or (hot.sum(axis=1) == 1).all()):
+        labels = y[:, 0].astype(np.int64) if y.shape[1] == 1 else hot.argmax(axis=1)
+        reason = "it has two values" if y.shape[1] == 1 else "the outputs are one-hot"
+        return replace(Dataset.from_arrays(x, labels), task="classify", task_reason=reason)
+    reason = "the outputs do not code one class"
+    return replace(Dataset.from_arrays(x, y), task="regress", task_reason=reason)

@@ -1,0 +1,98 @@
+"""Guessing what a column is: numbers, categories or identifiers; classes or quantities."""
+
+import re
+
+import numpy as np
+
+from accel.data.cells import fold, label_number
+from accel.data.dataset import Dataset
+from accel.data.options import Task
+from accel.data.table import Table, titled
+from accel.errors import DataError
+
+MOST_CATEGORIES = 1000
+MOST_GUESSED_CLASSES = 20
+_MOST_MIXED_CATEGORIES = 12
+_IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?id|index|idx|row|row[ _]?(no|number)|no\.?|#|unnamed: 0")
+_DRESSED_NUMBER = re.compile(
+    r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,]*( ?[%$€£°]\w?| [^\W\d][^\s\d]{0,5}|[kcm]?[gml]|[-)])?"
+)
+
+
+def refuse_stray_words(table: Table, name: str) -> None:
+    """Refuse a column that is numbers but for a slip, or numbers with units."""
+    if name not in table.words or name in table.declared:
+        return
+    labels, codes = table.labels(name)
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    is_word = np.array([label_number(label) is None for label in labels], bool)
+    if not is_word.any():
+        return
+    few = len(labels) <= _MOST_MIXED_CATEGORIES
+    recurs = counts[is_word].max() >= max(2, 0.03 * counts.sum())
+    stray = 2 * counts[is_word].sum() < counts.sum() and not (few and recurs)
+    dressed = not (few and counts.min() > 1) and all(
+        _DRESSED_NUMBER.fullmatch(fold(str(label))) for label in labels
+    )
+    if stray or dressed:
+        table.numbers(name, "correct it, or name the column in --categorical or --ignore")
+
+
+def identifier_words(table: Table, name: str) -> str | None:
+    """Why a column of words is of no use as categories, if it is not."""
+    if name not in table.words:
+        return None
+    labels, codes = table.labels(name)
+    rows = int((codes >= 0).sum())
+    if (len(labels) == rows >= 5) or (len(labels) > 20 and 2 * len(labels) > rows):
+        return f"identifiers, {len(labels):,} different values in {rows:,} rows"
+    if len(labels) > MOST_CATEGORIES:
+        return f"{len(labels):,} different values, too many for categories"
+    return None
+
+
+def identifier_numbers(table: Table, name: str, alone: bool) -> str | None:
+    """Why a column of numbers only counts or names the rows, if it does.
+
+    Unless its name says otherwise, a counter that is the only input, or is not the first
+    column, may be the x of a curve.
+    """
+    if name in table.words or name not in table.whole or len(table) < 3:
+        return None
+    column = table.column(name)
+    is_called_so = bool(_IDENTIFIER_NAME.fullmatch(fold(name)))
+    leads = name == table.names[0] and len(table) >= 10 and fold(name) not in ("x", "t", "x1")
+    if not (is_called_so or (leads and not alone)):
+        return None
+    distinct = np.unique(column)
+    if len(distinct) == len(column) == distinct[-1] - distinct[0] + 1:
+        return "a row counter"
+    return "identifiers" if is_called_so and len(distinct) > 0.9 * len(column) else None
+
+
+def guess_task(dataset: Dataset, name: str) -> tuple[Task, str]:
+    """Whether the target `name` is classes or a quantity, and why."""
+    table = dataset.targets
+    assert table is not None
+    if dataset.task:
+        return dataset.task, dataset.task_reason
+    if name in table.words or name in table.declared:
+        return "classify", "its values are labels"
+    column = table.column(name)
+    column = column[~np.isnan(column)]
+    distinct = np.unique(column)
+    if (distinct != np.round(distinct)).any():
+        return "regress", "it has fractions"
+    most = MOST_CATEGORIES if dataset.images else MOST_GUESSED_CLASSES
+    if len(distinct) == 2 or 2 < len(distinct) <= min(most, len(column) / 2):
+        return "classify", f"it has only {len(distinct)} different whole numbers"
+    return "regress", f"it has {len(distinct):,} different numbers in {len(column):,} rows"
+
+
+def refuse_too_many(name: str, count: int, remedy: str) -> None:
+    """One-hot coding is dense, so its width is limited."""
+    if count > MOST_CATEGORIES:
+        raise DataError(
+            f"{titled(name)} has {count:,} different values, and the limit is "
+            f"{MOST_CATEGORIES:,}; {remedy}"
+        )

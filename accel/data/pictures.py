@@ -1,0 +1,147 @@
+"""Image files, and folders of them with one subfolder a class."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from accel.data.arrays import target_table
+from accel.data.cells import counted, listing
+from accel.data.dataset import Dataset
+from accel.data.streams import MOST_BYTES
+from accel.data.table import Table
+from accel.errors import DataError
+
+ENDINGS = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".pgm",
+    ".ppm",
+    ".pbm",
+}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a file is named as an image."""
+    return path.suffix.lower() in ENDINGS and not path.is_dir()
+
+
+def read_training(folder: Path, labelled: bool) -> Dataset:
+    """Images at their commonest size; from train/ and test/ if the folder has those."""
+    parts = _parts(folder)
+    files, labels, notes = _list(parts.get("train", folder), labelled)
+    shape, resized = _common_shape(files)
+    if resized:
+        notes.append(f"{counted(resized, 'image')} resized to {shape[2]}x{shape[1]}")
+    train = _dataset(files, labels, shape, notes)
+    if "train" not in parts:
+        return train
+    notes += [
+        f"{path} is not used" for name, path in parts.items() if name not in ("train", "test")
+    ]
+    test = read_like([parts["test"]], shape, labelled) if "test" in parts else None
+    return replace(train, test=test)
+
+
+def read_like(paths: Sequence[Path], shape: tuple[int, ...], labelled: bool) -> Dataset:
+    """Image files, or one folder, converted to `shape`."""
+    if len(shape) != 3 or shape[0] not in _MODES:
+        raise DataError("the model was not trained on pictures; give data like its training data")
+    if paths[0].is_dir():
+        parts = _parts(paths[0])
+        files, labels, notes = _list(parts.get("test", parts.get("train", paths[0])), labelled)
+        return _dataset(files, labels, shape, notes)
+    return _dataset(paths, None, shape, [])
+
+
+def _parts(folder: Path) -> dict[str, Path]:
+    parts = {p.name.lower(): p for p in folder.iterdir() if p.is_dir() and not _hidden(p.name)}
+    is_split = "train" in parts and parts.keys() <= {"train", "test", "val", "valid", "validation"}
+    return parts if is_split else {}
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db")
+
+
+def _list(folder: Path, labelled: bool) -> tuple[list[Path], list[str] | None, list[str]]:
+    """A folder's images in order of name, their classes, and notes."""
+    # rglob does not enter linked folders, and classes are often links.
+    found = [p for top in folder.iterdir() for p in (top.rglob("*") if top.is_dir() else [top])]
+    found = [p for p in found if p.is_file() and not any(map(_hidden, p.relative_to(folder).parts))]
+    files = sorted(filter(is_picture, found))
+    if not files:
+        raise DataError(f"{folder} holds no IDX files and no images; give a table by its file name")
+    others = sorted(path.name for path in found if not is_picture(path))
+    notes = [f"skipped, not images: {listing(others, 4)}"] if others else []
+    loose = [path for path in files if path.parent == folder]
+    if loose and labelled:
+        raise DataError(
+            f"{loose[0]} has no class; put each image in a subfolder named for its class"
+        )
+    return files, None if loose else [path.relative_to(folder).parts[0] for path in files], notes
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    from PIL import Image
+
+    try:
+        with Image.open(path) as image:
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"cannot read the image {path} ({error}); replace or remove it") from error
+
+
+def _common_shape(files: Sequence[Path]) -> tuple[tuple[int, int, int], int]:
+    sizes: Counter[tuple[int, int]] = Counter()
+    channels = 1
+    for path in files:
+        with _opened(path) as image:
+            quarter_turned = image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
+            sizes[image.size[::-1] if quarter_turned else image.size] += 1
+            channels = channels if image.mode[0] in "1LIF" else 3
+    (width, height), count = sizes.most_common(1)[0]
+    return (channels, height, width), len(files) - count
+
+
+def _dataset(
+    files: Sequence[Path], labels: list[str] | None, shape: tuple[int, ...], notes: list[str]
+) -> Dataset:
+    if len(files) * math.prod(shape) > MOST_BYTES:
+        raise DataError(
+            f"{len(files):,} images of {shape[2]}x{shape[1]} pass the limit of "
+            f"{MOST_BYTES:,} bytes; make them smaller"
+        )
+    pixels = np.empty((len(files), *shape), np.uint8)
+    for row, path in enumerate(files):
+        pixels[row] = _load(path, shape)
+    targets = None if labels is None else target_table(labels)
+    return Dataset(Table(pixels), targets, notes=notes, files=tuple(map(str, files)))
+
+
+def _load(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    with _opened(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data and shape[0] != 4:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
+        image = image.convert(_MODES[shape[0]]).resize((shape[2], shape[1]))
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

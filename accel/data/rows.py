@@ -1,0 +1,63 @@
+"""Encoded rows: the arrays that a net trains on and predicts from."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_CUDA_MEMORY = (2, 13)
+"""DLPack's numbers for the memory of an NVIDIA GPU: its own, and managed."""
+
+
+def on_gpu(array: Any) -> bool:
+    """Whether this is an array of CuPy, PyTorch or their like in a GPU's memory."""
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _CUDA_MEMORY
+
+
+def on_host(array: Any) -> Any:
+    """A GPU's array, or any of PyTorch's, as numpy's. Anything else is left as it is."""
+    if hasattr(array, "detach"):
+        return array.detach().cpu().numpy()
+    if on_gpu(array):
+        return array.get() if hasattr(array, "get") else np.asarray(array)
+    return array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as numbers, already scaled. Any array may be a strided or read-only view.
+
+    x: [rows, features], [rows, channels, height, width] or [rows, steps, features]. It is
+        float32, or uint8 for pixels, which the device divides by 255. It may be CuPy's.
+    y: [rows, outputs] or [rows, steps, outputs], float32. Classes are one-hot, and NaN marks a
+        missing target. None when predicting, or when the inputs are their own targets.
+    weight: [rows], float32; None for all ones.
+    lengths: [rows], the steps that each sequence really has; None when all are full.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    lengths: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def _arrays(self) -> tuple[np.ndarray | None, ...]:
+        return self.x, self.y, self.weight, self.lengths
+
+    def take(self, index: np.ndarray | slice) -> "Rows":
+        """The rows at `index`."""
+        y, weight, lengths = (None if a is None else a[index] for a in self._arrays()[1:])
+        return Rows(self.x[index], y, weight, lengths)
+
+    def fingerprint(self) -> str:
+        """A digest of the contents, by which a resumed run knows its data."""
+        digest = hashlib.sha256()
+        for array in self._arrays():
+            digest.update(b"-" if array is None else f"{array.shape}{array.dtype}".encode())
+            if array is not None:
+                for start in range(0, len(array), 4096):
+                    digest.update(np.ascontiguousarray(on_host(array[start : start + 4096])).data)
+        return digest.hexdigest()

@@ -1,0 +1,72 @@
+"""Opening a source, and reporting what goes wrong while it is read."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from accel.errors import DataError
+
+MOST_BYTES = 1 << 34
+
+
+def title(source: str) -> str:
+    """A source as messages call it."""
+    return "standard input" if source == "-" else source
+
+
+def suffix(source: str | Path) -> str:
+    """The ending that tells the format, in lower case and without .gz."""
+    return Path(Path(source).name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def open_bytes(source: str | Path) -> Iterator[IO[bytes]]:
+    """A file, unpacked if it ends in .gz, or standard input for `-`."""
+    try:
+        if source == "-":
+            yield io.BytesIO(sys.stdin.buffer.read())
+        else:
+            opener = gzip.open if str(source).lower().endswith(".gz") else open
+            with opener(source, "rb") as stream:
+                yield cast(IO[bytes], stream)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise DataError(f"{source} is cut short or damaged ({error}); get it again") from error
+    except OSError as error:
+        raise DataError(f"cannot read {source}: {error.strerror or error}") from error
+
+
+@contextmanager
+def open_text(source: str, encoding: str) -> Iterator[IO[str]]:
+    """A source as text, with any line ends."""
+    with open_bytes(source) as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding)
+        except LookupError as error:
+            raise DataError(f"unknown --encoding {encoding!r}; try cp1252 or utf-16") from error
+        try:
+            yield text
+        except UnicodeError as error:
+            raise DataError(
+                f"{title(source)} is not {encoding.removesuffix('-sig').upper()} text; "
+                "save it as CSV in UTF-8, or give --encoding (such as cp1252 or utf-16)"
+            ) from error
+
+
+def read_promised(stream: IO[bytes], size: int, name: object) -> bytearray:
+    """The `size` bytes that a header promised. Memory grows only as they really arrive."""
+    if size > MOST_BYTES:
+        raise DataError(
+            f"{name} promises {size:,} bytes, and the limit is {MOST_BYTES:,}; "
+            "get it again if it is damaged, or use fewer rows"
+        )
+    data = bytearray()
+    while len(data) < size and (chunk := stream.read(min(size - len(data), 1 << 20))):
+        data += chunk
+    if len(data) < size:
+        raise DataError(f"{name} is cut short: {len(data):,} of {size:,} bytes; get it again")
+    return data

@@ -1,0 +1,77 @@
+import pytest
+
+from accel.data import Codec, ReadOptions, read_series
+from accel.errors import DataError
+
+
+def table(dates):
+    return "date,level\n" + "".join(f'"{date}",{n}.5\n' for n, date in enumerate(dates.split("|")))
+
+
+@pytest.mark.parametrize(
+    ("dates", "following"),
+    [
+        ("2023-11|2023-12|2024-01", "2024-02"),
+        ("Nov 2023|Dec 2023|Jan 2024", "2024-02"),
+        ("Nov-23|Dec-23|Jan-24", "2024-02"),
+        ("11/2023|12/2023|01/2024", "2024-02"),
+        ("2023-11-30|2023-12-31|2024-01-31", "2024-02-29"),
+        ("2023-Q2|2023-Q3|2023-Q4", "2024-01"),
+        ("2024-W01|2024-W02", "2024-01-15"),
+        ("1700|1701|1702", "1703"),
+        ("20240228|20240229|20240301", "2024-03-02"),
+        ("12/01/2024|13/01/2024|14/01/2024", "2024-01-15"),
+        ("1/12/24|1/13/24|1/14/24", "2024-01-15"),
+        ("March 1, 2024|March 8, 2024|March 15, 2024", "2024-03-22"),
+        ("2024-01-05|2024-01-08|2024-01-09|2024-01-10|2024-01-11|2024-01-12", "2024-01-15"),
+        ("2024-01-01 22:00|2024-01-01 23:00", "2024-01-02 00:00"),
+        ("2024-03-30T00:00+01:00|2024-03-31T00:00+01:00|2024-04-01T00:00+02:00", "2024-04-02"),
+    ],
+)
+def test_dates_continue_by_the_calendar_and_are_no_input(saved, dates, following):
+    series = read_series(saved(table(dates)))
+    assert (series.names, series.future(1)) == (("level",), [following])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (table("2024-01|2024-03|2024-02"), "line 4.*out of order"),
+        (table("2024-01|2024-02|2024-02"), "line 4.*repeats"),
+        (table("2024-01|2024-02|2024-04|2024-05"), "line 4.*gap"),
+        (table("2024-01-01|2024-01-02|2024-01-04|2024-01-05"), "line 4.*gap"),
+        (table("2024-01-01|2024-01-02|2024-02-31"), "line 4.*not a date"),
+        (table("01/01/2024|01/02/2024|01/03/2024"), "line 3.*--day-first"),
+        (table("13/01/2024|01/14/2024"), "line 3.*one way"),
+        (table("2024-01|2024-02").replace("1.5", "NA"), "line 3, column 'level'.*missing"),
+        ("1.5\n2.5\n\n4.5\n", "line 3 is empty"),
+    ],
+)
+def test_a_broken_series_is_refused_by_line(saved, text, message):
+    with pytest.raises(DataError, match=message):
+        read_series(saved(text))
+
+
+def test_an_option_settles_day_and_month(saved):
+    path = saved(table("01/01/2024|01/02/2024|01/03/2024"))
+    assert read_series(path, ReadOptions(day_first=True)).future(1) == ["2024-04"]
+    assert read_series(path, ReadOptions(day_first=False)).future(1) == ["2024-01-04"]
+
+
+def test_ignored_dates_stay_ignored_for_the_model(saved):
+    path = saved(table("2024-01|2024-02|2024-07"))
+    codec = Codec.fit(read_series(path, ReadOptions(ignore=("date",))).dataset())
+    assert read_series(path, codec=codec).future(2) == ["4", "5"]
+
+
+def test_a_model_finds_its_columns_by_name(saved):
+    codec = Codec.fit(read_series(saved("a,b\n1,5\n3,7\n"), ReadOptions(target=("a",))).dataset())
+    series = read_series(saved("b,c,a\n8,0,2\n"), codec=codec)
+    assert (series.values.tolist(), series.targets) == ([[2, 8]], (0,))
+    with pytest.raises(DataError, match="line 2 after 1 row, and a window of 3"):
+        series.require_window(3)
+
+
+def test_sunspots_are_monthly(public):
+    series = read_series(public / "series/monthly-sunspots.csv")
+    assert (series.values.shape, series.future(2)) == ((2820, 1), ["1984-01", "1984-02"])
