@@ -1,0 +1,1 @@
+"""Operations. Each has a numpy form, `run`, and says how its kernel is launched."""

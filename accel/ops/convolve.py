@@ -1,0 +1,182 @@
+"""Convolution, its transpose, and the gradient of its weights."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from accel.backends.launch import KernelShape, Launch
+from accel.backends.memory import Array, Tensor, ceil_div
+from accel.ops import convolve_blas
+from accel.ops.dense import even_tile
+from accel.ops.epilogue import Finishing
+from accel.ops.operation import Op
+from accel.ops.reduce import partial_sums
+from accel.ops.window import Window, as_maps
+
+Taps = list[tuple[int, list[tuple[int, int]]]]
+"""For each horizontal tap that is used: its (place in the tile, source position) pairs."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Tiles from `start` to `stop` that read their source alike; `taps` are the first one's."""
+
+    start: int
+    stop: int
+    taps: Taps
+
+
+def _runs(window: Window, transposed: bool, tile: int) -> list[_Run]:
+    width, stride = (window.large if transposed else window.small)[1], window.stride[1]
+    sources = []
+    for tap in range(window.kernel[1]):
+        small, large = (range(*ends.indices(2**31)) for ends in window.reach(1, tap))
+        pairs = zip(large, small, strict=True) if transposed else zip(small, large, strict=True)
+        sources.append(dict(pairs))
+
+    def taps(start: int, origin: int = 0) -> Taps:
+        reads = [
+            [(x - start, source[x] - origin) for x in range(start, start + tile) if x in source]
+            for source in sources
+        ]
+        return [(tap, pairs) for tap, pairs in enumerate(reads) if pairs]
+
+    def pattern(start: int) -> tuple[int, Taps]:
+        if transposed:
+            return start % stride, taps(start, start // stride)
+        return 0, taps(start, start * stride)
+
+    alike = [list(starts) for _, starts in groupby(range(0, width, tile), pattern)]
+    return [_Run(starts[0], starts[-1] + tile, taps(starts[0])) for starts in alike]
+
+
+def _register_tile(channels: int, width: int, step: int, registers: int) -> tuple[int, int]:
+    """(channels, positions) with the most useful multiply-adds for each instruction."""
+
+    def worth(tile: tuple[int, int]) -> float:
+        tall, wide = tile
+        spent = ceil_div(channels, tall) * (
+            tall * width + ceil_div(width, wide) * (tall + 4) + width / 2
+        )
+        return (0.5 if wide % step and wide < width else 1) / spent
+
+    tiles = [(c, p) for c in range(1, min(channels, 12) + 1) for p in range(1, min(width, 14) + 1)]
+    return max((tile for tile in tiles if (tile[0] + 1) * tile[1] + 2 <= registers), key=worth)
+
+
+def _channel_constants(weights: Array, window: Window) -> dict[str, int]:
+    return window.constants() | {
+        "LARGE_CHANNELS": weights.shape[0],
+        "SMALL_CHANNELS": weights.shape[3],
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolve(Finishing):
+    """From the window's large map to its small one or, if `transposed`, the other way.
+
+    weights: [members, large channels, kernel height, kernel width, small channels].
+    """
+
+    input: Tensor
+    weights: Array
+    window: Window
+    bias: Array | None = None
+    transposed: bool = False
+
+    def run(self) -> None:
+        window, weights = self.window, self.weights.data
+        if self.transposed:
+            out = as_maps(self.output, window.large)
+            if not self.accumulate:
+                out[...] = 0
+            convolve_blas.spread(as_maps(self.input, window.small), weights, out, window)
+        else:
+            out = as_maps(self.output, window.small)
+            before = out.copy() if self.accumulate else None
+            convolve_blas.shrink(as_maps(self.input, window.large), weights, out, window)
+            if before is not None:
+                out += before
+        if self.bias is not None:
+            out += self.bias.data[:, None, :, None, None, None]
+        self.finish()
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        window, output, transposed = self.window, self.output, self.transposed
+        height, width = window.large if transposed else window.small
+        channels = self.weights.shape[0 if transposed else 3]
+        # A GPU gains more from many teams than from large tiles.
+        registers = 22 if shape.gpu else shape.registers
+        step = window.stride[1] if transposed else 1
+        tall, wide = _register_tile(channels, width, step, registers)
+        tiles = height * ceil_div(channels, tall) * ceil_div(width, wide)
+        arrays = [self.input, self.weights, self.bias or self.weights, self.slope_values, output]
+        launch = shape.over_items(
+            "convolve",
+            output.members * output.blocks * tiles,
+            [output.blocks, *arrays],
+            **_channel_constants(self.weights, window),
+            **self.epilogue(),
+            TRANSPOSED=transposed,
+            BIASED=self.bias is not None,
+            CHANNEL_TILE=tall,
+            LINE_TILE=wide,
+            runs=_runs(window, transposed, wide),
+        )
+        return [launch]
+
+
+@dataclass(frozen=True)
+class Correlate(Op):
+    """gradient = the sums of `large` under each tap times `small`; bias = small's channel sums.
+
+    In rows past the batch's end, `small` must be zeros, or `large` if there is no bias.
+    """
+
+    large: Tensor
+    small: Tensor
+    window: Window
+    gradient: Array
+    bias: Array | None = None
+    accumulate: bool = False
+
+    def run(self) -> None:
+        large, small = (
+            as_maps(self.large, self.window.large),
+            as_maps(self.small, self.window.small),
+        )
+        results = [(self.gradient, convolve_blas.weight_gradient(large, small, self.window))]
+        if self.bias is not None:
+            results.append((self.bias, small.reshape(*small.shape[:3], -1).sum(axis=3).sum(axis=1)))
+        for array, sums in results:
+            array.data[...] = array.data + sums if self.accumulate else sums
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        window, (sources, tall, wide, channels) = self.window, self.gradient.shape
+        taps = even_tile(wide, 5 if shape.registers == 32 else 3)
+        tile = even_tile(channels, min(8, (shape.registers - 2) // taps - 1))
+        tiles = sources * tall * ceil_div(wide, taps) * ceil_div(channels, tile)
+        lines = self.small.blocks * window.small[0]
+        if shape.gpu:
+            splits = min(
+                ceil_div(shape.busy_teams, tiles), ceil_div(lines * window.small[1], 32), 64
+            )
+        else:
+            # Long enough to pay for adding up the lanes, and short enough to stay in the cache.
+            splits = min(ceil_div(lines * window.small[1], 512), 64)
+        splits = min(splits, lines)
+        (gradient, bias), adding = partial_sums(
+            shape, splits, [self.gradient, self.bias], self.accumulate
+        )
+        sizes = [splits, self.small.blocks, self.accumulate and not adding]
+        last = (window.small[1] - 1) * window.stride[1] + wide
+        launch = shape.over_items(
+            "convolve_gradient",
+            self.gradient.members * splits * tiles,
+            [*sizes, self.large, self.small, gradient, bias],
+            **_channel_constants(self.gradient, window),
+            BIASED=self.bias is not None,
+            PADDED_X=window.padding[1] > 0 or last > window.large[1],
+            TAP_TILE=taps,
+            CHANNEL_TILE=tile,
+        )
+        return [launch, *adding]

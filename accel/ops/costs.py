@@ -1,0 +1,118 @@
+"""Costs, and each one's stable form when it is joined with an output function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.errors import AccelError, choose
+from accel.ops.formula import Formula
+from accel.ops.functions import LINEAR, SOFTMAX, Activation, Function, function_of
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The cost of output y against target t, with its derivative in y."""
+
+    name: str
+    value: Formula
+    slope: Formula
+
+    def __post_init__(self) -> None:
+        self.value.check("y", "t")
+        self.slope.check("y", "t")
+
+
+COSTS = {
+    name: Cost(name, Formula(value), Formula(slope))
+    for name, value, slope in [
+        ("mse", "0.5 * (y - t) ** 2", "y - t"),
+        (
+            "ce",
+            "-t * log(max(y, 1e-30)) - (1 - t) * log(max(1 - y, 1e-30))",
+            "(y - t) / max(y * (1 - y), 1e-30)",
+        ),
+        ("nll", "-t * log(max(y, 1e-30))", "-t / max(y, 1e-30)"),
+    ]
+}
+
+Loss = str | Cost
+"""A name from COSTS, or a user's own cost."""
+
+
+def cost_of(loss: Loss) -> Cost:
+    """The cost behind a loss."""
+    return loss if isinstance(loss, Cost) else choose("loss", loss, COSTS)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An output function and a cost as one: formulas in the sum x, output y and target t.
+
+    `slope` is the derivative in x. With `softmax`, x stands for ln(y).
+    """
+
+    function: Function
+    softmax: bool
+    value: Formula
+    slope: Formula
+
+    def measure(
+        self, sums: np.ndarray, targets: np.ndarray, axis: int = -2
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each output's cost, and the gradient at the sums. Outputs lie along `axis`."""
+        if self.softmax:
+            x = sums - sums.max(axis=axis, keepdims=True)
+            y = np.exp(x)
+            total = y.sum(axis=axis, keepdims=True)
+            y /= total
+            x -= np.log(total)
+        else:
+            x, y = sums, np.empty_like(sums)
+            self.function.apply(x, y)
+        cost, slope = self.value(x=x, y=y, t=targets), self.slope(x=x, y=y, t=targets)
+        if np.isnan(targets.sum()):
+            missing = np.isnan(targets)
+            cost, slope = np.where(missing, 0, cost), np.where(missing, 0, slope)
+        if self.softmax:
+            y *= slope.sum(axis=axis, keepdims=True)
+            slope = slope - y
+        return cost, slope
+
+
+def objective(activation: Activation, loss: Loss) -> Objective:
+    """Join an output function and a cost, or refuse a pair that has no minimum."""
+    cost = cost_of(loss)
+    if activation == SOFTMAX:
+        if loss in ("ce", "nll"):
+            return Objective(LINEAR, True, Formula("-t * x"), Formula("-t"))
+        return Objective(LINEAR, True, cost.value, Formula(f"y * ({cost.slope.text})"))
+    function = function_of(activation)
+    if loss == "ce" and activation == "sigmoid":
+        return Objective(function, False, Formula("softplus(x) - t * x"), Formula("y - t"))
+    if loss in ("ce", "nll") and not isinstance(activation, Function):
+        needed = "softmax or sigmoid" if loss == "ce" else "softmax"
+        raise AccelError(f"the loss {loss} needs {needed} outputs, not {activation}; use mse")
+    chained = f"({cost.slope.text}) * ({function.slope.text})"
+    return Objective(
+        function, False, cost.value, cost.slope if function == LINEAR else Formula(chained)
+    )
+
+
+@dataclass(frozen=True)
+class Head:
+    """A run of a net's outputs under one function. A softmax may repeat over `groups` of them."""
+
+    size: int
+    activation: Activation
+    groups: int = 1
+
+
+def head_losses(heads: tuple[Head, ...], loss: Loss) -> list[Loss]:
+    """The loss of each head. Beside classes under cross-entropy, numbers take mse."""
+    mixed = loss in ("ce", "nll") and any(head.activation != "linear" for head in heads)
+    return ["mse" if mixed and head.activation == "linear" else loss for head in heads]
+
+
+def objectives(heads: tuple[Head, ...], loss: Loss) -> list[Objective]:
+    """The objective of each head."""
+    return list(map(objective, [head.activation for head in heads], head_losses(heads, loss)))

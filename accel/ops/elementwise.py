@@ -1,0 +1,89 @@
+"""Operations on each cell of some tensors alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.memory import Tensor
+from accel.ops.formula import Formula
+from accel.ops.functions import Function
+from accel.ops.operation import Op
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """output = formula(operands), or += with `accumulate`.
+
+    With `width`, only that many features take part: from `start` in the output, and from
+    `starts[name]`, or 0, in each operand. Operands are named by single letters.
+    """
+
+    formula: Formula
+    operands: Mapping[str, Tensor]
+    output: Tensor
+    accumulate: bool = False
+    width: int | None = None
+    start: int = 0
+    starts: Mapping[str, int] = field(default_factory=dict)
+
+    def run(self) -> None:
+        width = self.width or self.output.features
+        values = {
+            name: tensor.data[:, :, self.starts.get(name, 0) :][:, :, :width]
+            for name, tensor in self.operands.items()
+        }
+        out = self.output.data[:, :, self.start : self.start + width]
+        if self.accumulate:
+            out += self.formula(**values)
+        else:
+            out[...] = self.formula(**values)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        output, width = self.output, self.width or self.output.features
+        span, runs = shape.span(output.blocks * width)
+        arguments: list[Argument] = [span, output.blocks, width]
+        for name, tensor in self.operands.items():
+            arguments += [tensor, tensor.features, self.starts.get(name, 0)]
+        launch = shape.over_items(
+            "elementwise",
+            output.members * runs,
+            [*arguments, output, output.features, self.start],
+            ACCUMULATE=self.accumulate,
+            operands=list(self.operands),
+            formula=self.formula.c(),
+        )
+        return [launch]
+
+
+@dataclass(frozen=True)
+class Activate(Op):
+    """values = function(sums). The two may be one tensor."""
+
+    function: Function
+    sums: Tensor
+    values: Tensor
+
+    def run(self) -> None:
+        self.function.apply(self.sums.data, self.values.data)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        return Elementwise(self.function.value, {"x": self.sums}, self.values).launches(shape)
+
+
+@dataclass(frozen=True)
+class Slope(Op):
+    """Carry a gradient, in place, from a function's values back to its sums."""
+
+    function: Function
+    sums: Tensor
+    values: Tensor
+    gradient: Tensor
+
+    def run(self) -> None:
+        self.function.chain(self.sums.data, self.values.data, self.gradient.data)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        slope = self.function.slope
+        known = {"x": self.sums, "y": self.values}
+        operands = {"g": self.gradient} | {name: known[name] for name in sorted(slope.variables)}
+        return Elementwise(Formula(f"g * ({slope.text})"), operands, self.gradient).launches(shape)

@@ -1,0 +1,48 @@
+"""The work that a product, convolution or pooling kernel does on its way out."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from accel.backends.memory import Tensor
+from accel.ops.elementwise import Activate, Slope
+from accel.ops.operation import Op
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finishing(Op):
+    """An operation that can add to its `output`, and take over the Activate or Slope after it.
+
+    Its kernel includes kernels/epilogue.h.
+    """
+
+    output: Tensor
+    accumulate: bool = False
+    then: Activate | Slope | None = None
+
+    def joined(self, following: Op) -> Self | None:
+        if self.then is not None:
+            return None
+        if isinstance(following, Activate) and following.sums == following.values == self.output:
+            return replace(self, then=following)
+        if isinstance(following, Slope) and following.gradient == self.output:
+            return None if following.function.needs_input else replace(self, then=following)
+        return None
+
+    def finish(self) -> None:
+        """The numpy form of what was taken over."""
+        if self.then is not None:
+            self.then.run()
+
+    @property
+    def slope_values(self) -> Tensor:
+        """The kernel's `values` argument, which it reads only for a slope."""
+        return self.then.values if isinstance(self.then, Slope) else self.output
+
+    def epilogue(self) -> dict[str, Any]:
+        """The constants of kernels/epilogue.h."""
+        then = self.then
+        return {
+            "ACCUMULATE": self.accumulate,
+            "function": then.function.value.c() if isinstance(then, Activate) else "x",
+            "slope": then.function.slope.c() if isinstance(then, Slope) else "",
+        }

@@ -1,0 +1,102 @@
+"""Activation functions. A line in FUNCTIONS puts one on every backend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from accel.errors import AccelError, unknown
+from accel.ops.formula import Formula
+
+SOFTMAX = "softmax"
+"""Not elementwise, so not a `Function`; layers and losses know it by this name."""
+_STEP = "1 if y > 0 else 0"
+
+
+@dataclass(frozen=True)
+class Function:
+    """y = value(x), with dy/dx = slope(x, y). A slope in y alone lets y overwrite x.
+
+    `quick` is value(x, out=y) without temporary arrays, where that pays. `gain` scales the
+    starting weights of the layer that it follows.
+    """
+
+    name: str
+    value: Formula
+    slope: Formula
+    gain: float = field(default=1.0, compare=False)
+    quick: Callable[[np.ndarray, np.ndarray], object] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        self.value.check("x")
+        self.slope.check("x", "y")
+
+    @property
+    def needs_input(self) -> bool:
+        return "x" in self.slope.variables
+
+    def apply(self, x: np.ndarray, out: np.ndarray) -> None:
+        """out = value(x); the two may be one array."""
+        if self.quick is not None:
+            self.quick(x, out)
+        elif out is not x or self.value.text != "x":
+            out[...] = self.value(x=x)
+
+    def chain(self, x: np.ndarray | None, y: np.ndarray, gradient: np.ndarray) -> None:
+        """gradient *= slope(x, y)."""
+        if self.slope.text == _STEP:
+            gradient *= y > 0
+        elif self.slope.text != "1":
+            gradient *= self.slope(x=x, y=y)
+
+
+def _sigmoid(x: np.ndarray, out: np.ndarray) -> None:
+    np.negative(x, out=out)
+    np.exp(out, out=out)
+    out += 1
+    np.divide(1, out, out=out)
+
+
+def _relu(x: np.ndarray, out: np.ndarray) -> None:
+    np.maximum(x, 0, out=out)
+
+
+_RECTIFIER_GAIN = 2**0.5
+
+FUNCTIONS = {
+    name: Function(name, Formula(value), Formula(slope), gain, quick)
+    for name, value, slope, gain, quick in [
+        ("linear", "x", "1", 1.0, None),
+        ("sigmoid", "sigmoid(x)", "y * (1 - y)", 1.0, _sigmoid),
+        ("bipolar_sigmoid", "tanh(0.5 * x)", "0.5 - 0.5 * y * y", 1.0, None),
+        ("tanh", "tanh(x)", "1 - y * y", 1.0, np.tanh),
+        # LeCun and others, "Efficient BackProp" (1998): 1.7159 tanh(2x / 3).
+        ("scaled_tanh", "1.7159 * tanh(x * 0.6666667)", "1.1439334 - 0.3885230 * y * y", 1.0, None),
+        ("softsign", "x / (1 + abs(x))", "(1 - abs(y)) ** 2", 1.0, None),
+        ("relu", "max(x, 0)", _STEP, _RECTIFIER_GAIN, _relu),
+        ("leaky_relu", "max(x, 0.01 * x)", "1 if y > 0 else 0.01", _RECTIFIER_GAIN, None),
+        ("softplus", "softplus(x)", "1 - exp(-y)", _RECTIFIER_GAIN, None),
+    ]
+}
+LINEAR = FUNCTIONS["linear"]
+ACTIVATIONS = (*FUNCTIONS, SOFTMAX)
+
+Activation = str | Function
+"""A name from ACTIVATIONS, or a user's own function."""
+
+
+def checked_activation(activation: object) -> Activation:
+    """An activation in its usual spelling, or an error that lists the choices."""
+    if isinstance(activation, Function):
+        return activation.name if FUNCTIONS.get(activation.name) == activation else activation
+    name = str(activation).lower().replace("-", "_")
+    if name not in ACTIVATIONS:
+        raise unknown("activation", activation, ACTIVATIONS)
+    return name
+
+
+def function_of(activation: Activation) -> Function:
+    """The elementwise function behind an activation."""
+    if activation == SOFTMAX:
+        raise AccelError("softmax acts on a whole layer, and cannot be used for single units")
+    return activation if isinstance(activation, Function) else FUNCTIONS[activation]

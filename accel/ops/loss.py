@@ -1,0 +1,63 @@
+"""The output function, the cost and its gradient, in one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.backends.launch import KernelShape, Launch
+from accel.backends.memory import Array, Tensor, ceil_div
+from accel.ops.clock import Time
+from accel.ops.costs import Objective
+from accel.ops.operation import Op
+
+RUN = 32
+"""The outputs that a team takes, where they do not share a softmax."""
+
+
+@dataclass(frozen=True)
+class Score(Op):
+    """Score `size` outputs from `start`, as `groups` softmaxes or one by one.
+
+    Each row's weighted cost is added to `totals`, spread over its features. `deltas` gets the
+    gradient, at the sums, of the weighted cost divided by the rows in the clock's batch.
+    """
+
+    objective: Objective
+    clock: Array
+    sums: Tensor
+    targets: Tensor
+    weights: Tensor
+    deltas: Tensor
+    totals: Tensor
+    start: int
+    size: int
+    groups: int = 1
+
+    @staticmethod
+    def cells(size: int, groups: int) -> int:
+        """The features that `totals` needs."""
+        return max(groups, ceil_div(size, RUN))
+
+    def _grouped(self, tensor: Tensor) -> np.ndarray:
+        run = tensor.data[:, :, self.start : self.start + self.size]
+        return run.reshape(*run.shape[:2], self.groups, -1, tensor.rows)
+
+    def run(self) -> None:
+        cost, slope = self.objective.measure(self._grouped(self.sums), self._grouped(self.targets))
+        weights, deltas = self.weights.data, self._grouped(self.deltas)
+        count = int(self.clock.data[0, Time.COUNT])
+        row_costs = cost.sum(axis=(2, 3)) * weights[:, :, 0]
+        np.multiply(slope, weights[:, :, None] / count, out=deltas)
+        if not np.isfinite(row_costs.sum()):
+            row_costs = np.where(weights[:, :, 0] == 0, 0, row_costs)
+            np.copyto(deltas, 0, where=weights[:, :, None] == 0)
+        self.totals.data[:, :, 0] += row_costs
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        sums = self.sums
+        run = self.size // self.groups if self.objective.softmax else RUN
+        stop = self.start + self.size
+        sizes = [sums.blocks, sums.features, self.start, stop, run, self.totals.features]
+        arrays = [self.clock, sums, self.targets, self.weights, self.deltas, self.totals]
+        items = self.deltas.members * sums.blocks * ceil_div(self.size, run)
+        return [shape.over_items("loss", items, [*sizes, *arrays], objective=self.objective)]

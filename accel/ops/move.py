@@ -1,0 +1,63 @@
+"""Moving maps: padding, cropping and random shifts."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.memory import Tensor
+from accel.ops.operation import Op
+from accel.ops.sample import Dice
+from accel.ops.window import Pair, as_maps
+
+
+@dataclass(frozen=True)
+class Move(Op):
+    """Put maps of `input_size` on zeros of `output_size`, down and right by `corner`.
+
+    Each row moves by up to `most` more pixels each way, at random; `sign` -1 reverses that.
+    """
+
+    dice: Dice
+    input: Tensor
+    output: Tensor
+    input_size: Pair
+    output_size: Pair
+    corner: Pair = (0, 0)
+    most: int = 0
+    sign: int = 1
+    accumulate: bool = False
+
+    def reversed(self, delta: Tensor, gradient: Tensor, accumulate: bool) -> "Move":
+        """The move that carries a gradient back."""
+        sizes = self.output_size, self.input_size
+        back = Move(self.dice, delta, gradient, *sizes, (-self.corner[0], -self.corner[1]))
+        return replace(back, most=self.most, sign=-self.sign, accumulate=accumulate)
+
+    def run(self) -> None:
+        out, maps = as_maps(self.output, self.output_size), as_maps(self.input, self.input_size)
+        bits, moved = self.dice.bits(self.output.rows), maps
+        for axis, own in enumerate((bits & 0xFFFF, bits >> 16)):
+            shifts = self.corner[axis] + self.sign * (
+                (own % (2 * self.most + 1)).astype(int) - self.most
+            )
+            shape = [len(out), *moved.shape[1:]]
+            shape[3 + axis] = self.output_size[axis]
+            source, moved = moved.swapaxes(3 + axis, 3), np.zeros(shape, out.dtype)
+            for shift in np.unique(shifts).tolist():
+                start, stop = max(shift, 0), min(source.shape[3] + shift, self.output_size[axis])
+                if start < stop:
+                    taking = (shifts == shift).astype(out.dtype)[:, None, None, None, None]
+                    part = source[:, :, :, start - shift : stop - shift]
+                    moved.swapaxes(3 + axis, 3)[:, :, :, start:stop] += part * taking
+        out[...] = out + moved if self.accumulate else moved
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        output, dice = self.output, self.dice
+        channels = output.features // math.prod(self.output_size)
+        sizes = [output.blocks, output.step_blocks, channels, *self.input_size, *self.output_size]
+        moves = [*self.corner, self.most, self.sign, self.accumulate, dice.purpose]
+        items = output.members * output.blocks * channels * self.output_size[0]
+        arguments: list[Argument] = [*sizes, *moves, dice.clock, dice.keys, self.input, output]
+        return [shape.over_items("move", items, arguments)]

@@ -1,0 +1,165 @@
+"""Distances to centres, the Gaussian bells over them, and their gradients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.memory import Array, Tensor, ceil_div
+from accel.ops.dense import Product
+from accel.ops.operation import Op
+
+MOST_DIRECT_INPUTS = 8
+"""With so few inputs, centres can be too close for a product to tell apart in float32."""
+FARTHEST = 40.0
+"""A bell stops falling at e^-40, so that no product of two is denormal, and slow."""
+
+
+@dataclass(frozen=True)
+class Centres:
+    """Points [members, inputs, size] with their log widths, and what `CentreTerms` makes of them.
+
+    sharpness: [members, size], 1 / width^2.
+    """
+
+    points: Array
+    log_widths: Array
+    weights: Array
+    bias: Array
+    sharpness: Array
+
+    @classmethod
+    def beside(cls, points: Array, log_widths: Array) -> "Centres":
+        """With new arrays for the terms."""
+        shapes = points.shape, log_widths.shape, log_widths.shape
+        return cls(points, log_widths, *(points.memory.array(points.members, *s) for s in shapes))
+
+    @property
+    def direct(self) -> bool:
+        return self.points.shape[0] <= MOST_DIRECT_INPUTS
+
+    def radial(
+        self, x: Tensor, output: Tensor, gaussian: bool = True, scale: Tensor | None = None
+    ) -> list[Op]:
+        """After `CentreTerms`: the operations that end in `Radial`."""
+        product = Product(input=x, weights=self.weights, bias=self.bias, output=output)
+        finish = Radial(self, x, output, gaussian, scale)
+        return [finish] if self.direct else [product, finish]
+
+
+@dataclass(frozen=True)
+class CentreTerms(Op):
+    """The weights and bias of a product that gives |x - c|^2 - |x - first centre|^2.
+
+    Measured from a centre and not from zero, data that lies far out loses no more digits than it
+    did in becoming float32.
+    """
+
+    centres: Centres
+
+    def run(self) -> None:
+        centres, points = self.centres, self.centres.points.data
+        shifted = points - points[:, :, :1]
+        np.multiply(shifted, -2, out=centres.weights.data)
+        centres.bias.data[...] = np.einsum("mio,mio->mo", shifted, points + points[:, :, :1])
+        np.exp(-2 * centres.log_widths.data, out=centres.sharpness.data)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        c = self.centres
+        items = c.points.members * ceil_div(c.bias.size, shape.lanes)
+        arrays = [c.points, c.log_widths, c.weights, c.bias, c.sharpness]
+        return [shape.over_items("centre_terms", items, [*c.points.shape, *arrays])]
+
+
+@dataclass(frozen=True)
+class Radial(Op):
+    """output = |x - c|^2 or, if `gaussian`, exp(-|x - c|^2 / (2 width^2)); times a row's `scale`.
+
+    Unless the centres are `direct`, the output must hold their product already.
+    """
+
+    centres: Centres
+    input: Tensor
+    output: Tensor
+    gaussian: bool = True
+    scale: Tensor | None = None
+
+    def run(self) -> None:
+        x, points, out = self.input.data, self.centres.points.data[:, None], self.output.data
+        if self.centres.direct:
+            out[...] = 0
+            for i in range(self.input.features):
+                out += np.square(x[:, :, i, None] - points[:, :, i, :, None])
+        else:
+            gaps = x - points[..., :1]
+            out += np.einsum("msir,msir->msr", gaps, gaps)[:, :, None]
+            np.maximum(out, 0, out=out)
+        if self.gaussian:
+            out *= -0.5 * self.centres.sharpness.data[:, None, :, None]
+            np.exp(np.maximum(out, -FARTHEST, out=out), out=out)
+        if self.scale is not None:
+            out *= self.scale.data
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        c, output = self.centres, self.output
+        span = max(32 if shape.gpu else 256, self.input.features // 4)
+        sizes = [span, output.blocks, *c.points.shape, FARTHEST]
+        launch = shape.over_items(
+            "radial",
+            output.members * output.blocks * ceil_div(output.features, span),
+            [*sizes, self.input, c.points, c.sharpness, self.scale or self.input, output],
+            DIRECT=c.direct,
+            GAUSSIAN=self.gaussian,
+            SCALED=self.scale is not None,
+        )
+        return [launch]
+
+
+@dataclass(frozen=True)
+class CentreGradient(Op):
+    """Turn the sums of pull * x, in `gradient`, into the gradient of the centres.
+
+    A unit's pull is its output times the gradient there; `pulls` are their sums over the rows.
+    """
+
+    centres: Centres
+    pulls: Array
+    gradient: Array
+
+    def run(self) -> None:
+        gradient = self.gradient.data
+        gradient -= self.centres.points.data * self.pulls.data[:, None]
+        gradient *= self.centres.sharpness.data[:, None]
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        c, (inputs, size) = self.centres, self.gradient.shape
+        items = self.gradient.members * inputs * ceil_div(size, shape.lanes)
+        arguments: list[Argument] = [inputs, size, c.points, c.sharpness, self.pulls, self.gradient]
+        return [shape.over_items("centre_gradient", items, arguments)]
+
+
+@dataclass(frozen=True)
+class RadialBack(Op):
+    """gradient = the sum over centres of pull * (c - x) / width^2."""
+
+    centres: Centres
+    input: Tensor
+    pull: Tensor
+    gradient: Tensor
+    accumulate: bool = False
+
+    def run(self) -> None:
+        pull, out = (
+            self.pull.data * self.centres.sharpness.data[:, None, :, None],
+            self.gradient.data,
+        )
+        towards = self.centres.points.data[:, None] @ pull
+        towards -= self.input.data * pull.sum(axis=2, keepdims=True)
+        out[...] = out + towards if self.accumulate else towards
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        c, gradient = self.centres, self.gradient
+        sizes = [gradient.blocks, *c.points.shape, self.accumulate]
+        arrays = [self.input, c.points, c.sharpness, self.pull, gradient]
+        items = gradient.members * gradient.blocks * gradient.features
+        return [shape.over_items("radial_back", items, [*sizes, *arrays])]

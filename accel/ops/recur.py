@@ -1,0 +1,162 @@
+"""A recurrent layer through all its steps, in one launch each way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.memory import Array, Tensor, ceil_div
+from accel.ops.cells import Cell, Steps
+from accel.ops.dense import even_tile
+from accel.ops.operation import Op
+
+GPU_TEAMS = 8
+
+
+def modules_of(units: int, modules: int) -> np.ndarray:
+    """Each unit's module. Module i of a clockwork layer updates every 2**i steps."""
+    return np.arange(units) * modules // units
+
+
+def _evaluate(steps: Steps, values: dict[str, Any]) -> None:
+    for name, formula in steps:
+        values[name] = formula(**values)
+
+
+def _parts(tensor: Tensor, count: int) -> np.ndarray:
+    """A view as [steps, count, members, units, rows]."""
+    return tensor.data.reshape(tensor.members, tensor.steps, count, -1, tensor.rows).transpose(
+        1, 2, 0, 3, 4
+    )
+
+
+@dataclass(frozen=True)
+class Recur(Op):
+    """Run `cell` over `input_sums`, the inputs' part of each gate.
+
+    weights: [members, units, gates * units], from the state to the gates.
+    states, memories: a step longer than the sequence; the first is where it starts from.
+    """
+
+    cell: Cell
+    input_sums: Tensor
+    weights: Array
+    bias: Array | None
+    state_sums: Tensor
+    states: Tensor
+    memories: Tensor
+    saved: Tensor
+    modules: int = 1
+
+    def run(self) -> None:
+        cell, states, memories = self.cell, self.states.data, self.memories.data
+        period = (2.0 ** modules_of(self.states.features, self.modules))[:, None].astype(
+            states.dtype
+        )
+        inputs, (sums,) = _parts(self.input_sums, cell.gates), _parts(self.state_sums, cell.gates)
+        saved = _parts(self.saved, max(len(cell.saves), 1))
+        for step in range(self.input_sums.steps):
+            np.matmul(self.weights.data.swapaxes(1, 2), states[:, step], self.state_sums.data[:, 0])
+            if self.bias is not None:
+                self.state_sums.data[:, 0] += self.bias.data[:, :, None]
+            values = {"h": states[:, step], "c": memories[:, step], "period": period}
+            values |= {f"a{gate}": part for gate, part in enumerate(inputs[step])}
+            values |= {f"b{gate}": part for gate, part in enumerate(sums)}
+            _evaluate(cell.forward, values)
+            states[:, step + 1] = values["next_h"]
+            if cell.has_memory:
+                memories[:, step + 1] = values["next_c"]
+            for place, name in enumerate(cell.saves):
+                saved[step, place] = values[name]
+
+    def launch(
+        self, shape: KernelShape, kernel: str, outputs: int, arguments: list[Argument]
+    ) -> Launch:
+        """A launch of either direction's kernel, whose product has this many outputs."""
+        states, teams = self.states, GPU_TEAMS if shape.gpu else 1
+        most = min(ceil_div(outputs, teams), 16 if shape.registers == 32 else 12)
+        constants = {
+            "cell": self.cell,
+            "UNITS": states.features,
+            "GATES": self.cell.gates,
+            "MODULES": self.modules,
+            "BIASED": self.bias is not None,
+            "TEAMS": teams,
+            "TILE": even_tile(outputs, most),
+        }
+        groups, size = states.members * states.step_blocks, teams * shape.lanes if shape.gpu else 1
+        sizes = [states.steps - 1, states.step_blocks]
+        return Launch(kernel, shape, groups, size, [*sizes, *arguments], constants)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        given = [self.input_sums, self.weights, self.bias or self.weights]
+        made = [self.state_sums, self.states, self.memories, self.saved]
+        return [self.launch(shape, "recur", self.input_sums.features, [*given, *made])]
+
+
+@dataclass(frozen=True)
+class RecurBack(Op):
+    """Carry `delta`, the gradient at each step's state, back to the gates' sums.
+
+    `state_deltas` is the same tensor as `input_deltas` unless the cell's sums differ.
+    """
+
+    forward: Recur
+    delta: Tensor
+    carried: Tensor
+    input_deltas: Tensor
+    state_deltas: Tensor
+    truncate: int = 0
+
+    def run(self) -> None:
+        forward, cell, steps = self.forward, self.forward.cell, self.delta.steps
+        states, memories = forward.states.data, forward.memories.data
+        saved = _parts(forward.saved, max(len(cell.saves), 1))
+        targets = {"da": _parts(self.input_deltas, cell.gates)}
+        targets |= {"db": _parts(self.state_deltas, cell.gates)} if cell.sums_differ else {}
+        dh: Any
+        dc: Any
+        for step in reversed(range(steps)):
+            if (steps - 1 - step) % (self.truncate or steps) == 0:
+                dh = dc = 0.0
+            values: dict[str, Any] = {"h": states[:, step], "next_h": states[:, step + 1]}
+            values |= {"c": memories[:, step], "next_c": memories[:, step + 1]}
+            values |= {"dh": self.delta.data[:, step] + dh, "dc": dc}
+            values |= {name: saved[step, place] for place, name in enumerate(cell.saves)}
+            _evaluate(cell.backward, values)
+            for prefix, deltas in targets.items():
+                for gate in range(cell.gates):
+                    deltas[step, gate] = values[f"{prefix}{gate}"]
+            dh = forward.weights.data @ self.state_deltas.data[:, step] + values["back_h"]
+            dc = values.get("back_c", 0.0)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        forward, truncate = self.forward, min(self.truncate or self.delta.steps, self.delta.steps)
+        given = [forward.weights, forward.states, forward.memories, forward.saved, self.delta]
+        arguments: list[Argument] = [
+            truncate,
+            *given,
+            self.carried,
+            self.input_deltas,
+            self.state_deltas,
+        ]
+        return [forward.launch(shape, "recur_back", self.delta.features, arguments)]
+
+
+@dataclass(frozen=True)
+class Triangle(Op):
+    """target = source [members, units, units], less the weights from faster to slower modules."""
+
+    source: Array
+    target: Array
+    modules: int
+
+    def run(self) -> None:
+        module = modules_of(self.source.shape[0], self.modules)
+        self.target.data[...] = np.where(module[:, None] >= module, self.source.data, 0)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        units = self.source.shape[0]
+        arguments: list[Argument] = [units, self.modules, self.source, self.target]
+        return [shape.over_items("triangle", self.target.members * units, arguments)]

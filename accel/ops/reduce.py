@@ -1,0 +1,108 @@
+"""Sums over whole arrays, always in a fixed order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.memory import Array, Tensor, ceil_div
+from accel.ops.operation import Op
+
+
+def partial_sums(
+    shape: KernelShape, splits: int, totals: Sequence[Array | None], accumulate: bool
+) -> tuple[list[Array], list[Launch]]:
+    """Where a kernel puts `splits` partial sums of each total, and the launches that add them.
+
+    With one split, that is the totals themselves. A missing total gets a stand-in.
+    """
+    first = totals[0]
+    assert first is not None
+    if splits == 1:
+        return [total or first for total in totals], []
+    places, launches = [], []
+    for total in totals:
+        if total is None:
+            places.append(first)
+            continue
+        places.append(total.memory.array(total.members, splits, total.size))
+        items = total.members * ceil_div(total.size, shape.lanes)
+        arguments: list[Argument] = [splits, total.size, accumulate, places[-1], total]
+        launches.append(shape.over_items("sum_partials", items, arguments))
+    return places, launches
+
+
+@dataclass(frozen=True)
+class Total(Op):
+    """total[member, 0] = the sum of a member's values. A tensor's spare lanes must be zeros."""
+
+    values: Array
+    total: Array
+
+    def run(self) -> None:
+        values = self.values.data
+        self.total.data[:, 0] = values.reshape(len(values), -1).sum(axis=1)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        arguments: list[Argument] = [1, self.values.size, self.values, self.total]
+        return [shape.over_items("reduce", self.values.members, arguments, SQUARED=False)]
+
+
+@dataclass(frozen=True)
+class ClipNorm(Op):
+    """Shorten each member's gradient to at most `limit`."""
+
+    gradients: Array
+    limit: float
+
+    def run(self) -> None:
+        gradients = self.gradients.data
+        lengths = np.sqrt(np.einsum("mp,mp->m", gradients, gradients))
+        gradients *= (self.limit / np.maximum(lengths, self.limit))[:, None]
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        gradients, members, size = self.gradients, self.gradients.members, self.gradients.size
+        span, runs = shape.span(ceil_div(size, shape.lanes))
+        splits = min(runs, 32)
+        squares = gradients.memory.array(members, splits)
+        scaling: list[Argument] = [span, size, splits, float(self.limit), squares, gradients]
+        return [
+            shape.over_items(
+                "reduce", members * splits, [splits, size, gradients, squares], SQUARED=True
+            ),
+            shape.over_items("clip", members * runs, scaling),
+        ]
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """target = keep * target + take * source, for two arrays or two tensors of one shape."""
+
+    source: Array | Tensor
+    target: Array | Tensor
+    keep: float = 0.0
+    take: float = 1.0
+
+    def run(self) -> None:
+        target = self.target.data
+        taken = self.take * self.source.data if self.take else 0
+        target[...] = self.keep * target + taken if self.keep else taken
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        size = self.target.size
+        span, runs = shape.span(ceil_div(size, shape.lanes))
+        arguments: list[Argument] = [
+            span,
+            size,
+            float(self.keep),
+            float(self.take),
+            self.source,
+            self.target,
+        ]
+        return [shape.over_items("copy", self.target.members * runs, arguments)]
+
+
+def clear(array: Array) -> Copy:
+    """The operation that sets an array to zeros."""
+    return Copy(array, array, take=0.0)

@@ -1,0 +1,66 @@
+"""Random numbers made where they are used: dropout, noise and sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.backends.launch import KernelShape, Launch
+from accel.backends.memory import Array, Tensor
+from accel.ops.clock import Time
+from accel.ops.formula import Formula
+from accel.ops.operation import Op
+from accel.randomness import fold, gaussian, unit
+
+
+@dataclass(frozen=True)
+class Dice:
+    """A source of random numbers that changes with each member, step and purpose."""
+
+    clock: Array
+    keys: Array
+    purpose: int
+
+    def bits(self, count: int) -> np.ndarray:
+        """[members, count], for numpy forms."""
+        keys = fold(fold(self.keys.data[:, 0], self.purpose), self.clock.data[0, Time.STEP])
+        return fold(keys[:, None], np.arange(count, dtype=np.uint32))
+
+
+@dataclass(frozen=True)
+class Sample(Op):
+    """output = formula of the input x, the `amount` a, a uniform u in (0, 1) and a normal n.
+
+    The same dice give the same numbers again within a step, so no mask needs keeping.
+    """
+
+    formula: Formula
+    dice: Dice
+    input: Tensor
+    output: Tensor
+    amount: float = 0.0
+    accumulate: bool = False
+
+    def run(self) -> None:
+        out = self.output.data
+        bits = self.dice.bits(out[0].size).reshape(out.shape)
+        draws = {
+            name: draw(bits)
+            for name, draw in (("u", unit), ("n", gaussian))
+            if name in self.formula.variables
+        }
+        result = self.formula(x=self.input.data, a=float(np.float32(self.amount)), **draws)
+        out[...] = out + result if self.accumulate else result
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        output, dice = self.output, self.dice
+        span, runs = shape.span(output.blocks * output.features)
+        sizes = [span, output.blocks, output.step_blocks, output.features, output.rows]
+        launch = shape.over_items(
+            "sample",
+            output.members * runs,
+            [*sizes, dice.purpose, float(self.amount), dice.clock, dice.keys, self.input, output],
+            NORMAL="n" in self.formula.variables,
+            ACCUMULATE=self.accumulate,
+            formula=self.formula.c(),
+        )
+        return [launch]

@@ -1,0 +1,1 @@
+"""Device source: the dialect headers, and one template for each operation."""

@@ -1,0 +1,120 @@
+// gradient[i, o] = sum over rows of input[i, row] * delta[o, row]; the bias's is that of an input
+// of ones. The blocks of rows are cut into `splits` runs, each with a partial sum of its own.
+
+#define ADD_TO(to, adding, sum) (*(to) = (adding) ? *(to) + (sum) : (sum))
+
+{% if GPU %}
+
+// A work-group computes a tile of inputs x outputs.
+#define IS_ROW(k) ((k) < inner_end && (k) % (step_blocks * LANES) < rows)
+#define LEFT(i, k) \
+    (!IS_ROW(k) ? 0.0f : (i) < INPUTS ? x[CELL((k) / LANES, INPUTS, i) + (k) % LANES] : 1.0f)
+#define RIGHT(o, k) (IS_ROW(k) && (o) < OUTPUTS ? d[CELL((k) / LANES, OUTPUTS, o) + (k) % LANES] : 0.0f)
+#define LEFT_RUNS_INWARDS 1
+#define RIGHT_RUNS_INWARDS 1
+
+KERNEL void dense_gradient(int splits, int blocks, int step_blocks, int rows, int accumulate,
+                           IN(input), IN(delta), OUT(gradient), OUT(bias)) {
+    int number = GROUP;
+    TAKE(right_tile, number, CEIL_DIV(OUTPUTS, TILE));
+    TAKE(left_tile, number, CEIL_DIV(INPUTS + BIASED, TILE));
+    TAKE(split, number, splits);
+    const int member = number;
+    const int inner_start = (wide)blocks * split / splits * LANES;
+    const int inner_end = (wide)blocks * (split + 1) / splits * LANES;
+    GLOBAL const float *x = AT(input, member), *d = AT(delta, member);
+{% include "tile_product.h" %}
+    FOR_TILE(i, o, sum) {
+        if (o < OUTPUTS && i < INPUTS)
+            ADD_TO(AT(gradient, member) + ((wide)split * INPUTS + i) * OUTPUTS + o, accumulate, sum);
+        if (o < OUTPUTS && i == INPUTS && BIASED)
+            ADD_TO(AT(bias, member) + split * OUTPUTS + o, accumulate, sum);
+    }
+}
+
+{% else %}
+
+// A work-item turns a panel of deltas so that outputs lie along the lanes, then sweeps its run
+// of inputs over it, INPUT_TILE at a time, with the sums in registers.
+#define PANEL_BLOCKS (128 / LANES)
+#define TILES CEIL_DIV(INPUTS, INPUT_TILE)
+
+FUNCTION void add_first(GLOBAL float *to, bool adding, vec sum, int count) {
+    store_first(to, adding ? sum + load_first(to, count) : sum, count);
+}
+
+FUNCTION void turn(vec *panel, int vectors, GLOBAL const float *d, int outputs) {
+    KEEP_LOOP for (int v = 0; v < vectors; ++v) {
+        vec square[LANES];
+        UNROLL FOR_LANES(o) square[o] = load(d + min(v * LANES + o, outputs - 1) * LANES);
+        transpose(square);
+        UNROLL FOR_LANES(row) panel[row * PANEL + v] = square[row];
+    }
+}
+
+{% for width in panel_widths %}
+{% set vectors = (width + LANES - 1) // LANES %}
+FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, int blocks, int own, bool adding,
+                    GLOBAL const float *x, GLOBAL float *g) {
+    const int first = min(own, INPUTS - INPUT_TILE);
+    vec sums[INPUT_TILE][{{ vectors }}];
+    UNROLL for (int i = 0; i < INPUT_TILE; ++i)
+        UNROLL for (int v = 0; v < {{ vectors }}; ++v) sums[i][v] = splat(0.0f);
+    KEEP_LOOP for (int b = 0; b < blocks; ++b) {
+        GLOBAL const float *from = x + CELL(b, INPUTS, first);
+        const vec *deltas = panel + b * LANES * PANEL;
+        KEEP_LOOP for (int row = 0; row < counts[b]; ++row, ++from, deltas += PANEL)
+            UNROLL for (int i = 0; i < INPUT_TILE; ++i)
+                UNROLL for (int v = 0; v < {{ vectors }}; ++v) sums[i][v] += from[i * LANES] * deltas[v];
+    }
+    vec spilled[INPUT_TILE][{{ vectors }}];
+    UNROLL for (int i = 0; i < INPUT_TILE; ++i)
+        UNROLL for (int v = 0; v < {{ vectors }}; ++v) spilled[i][v] = sums[i][v];
+    KEEP_LOOP for (int i = own - first; i < INPUT_TILE; ++i)
+        UNROLL for (int v = 0; v < {{ vectors }}; ++v)
+            add_first(g + (wide)(first + i) * OUTPUTS + v * LANES, adding, spilled[i][v],
+                      {{ width }} - v * LANES);
+}
+{% endfor %}
+
+KERNEL void dense_gradient(int items, int runs, int splits, int blocks, int step_blocks, int rows,
+                           int accumulate, IN(input), IN(delta), OUT(gradient), OUT(bias)) {
+    vec panel[PANEL_BLOCKS * LANES * PANEL];
+    int counts[PANEL_BLOCKS];
+    FOR_ITEMS(item) {
+        int number = item;
+        TAKE(which, number, CEIL_DIV(OUTPUTS, PANEL * LANES));
+        TAKE(run, number, runs);
+        TAKE(split, number, splits);
+        const int member = number, o = which * PANEL * LANES, width = min(OUTPUTS - o, PANEL * LANES);
+        const int start = (wide)blocks * split / splits, end = (wide)blocks * (split + 1) / splits;
+        for (int block = start; block < end; block += PANEL_BLOCKS) {
+            const int taken = min(end - block, PANEL_BLOCKS);
+            const bool adding = accumulate || block > start;
+            KEEP_LOOP for (int b = 0; b < taken; ++b) {
+                counts[b] = min(rows - (block + b) % step_blocks * LANES, LANES);
+                turn(panel + b * LANES * PANEL, CEIL_DIV(width, LANES),
+                     AT(delta, member) + CELL(block + b, OUTPUTS, o), width);
+            }
+            KEEP_LOOP for (int v = 0; BIASED && run == 0 && v * LANES < width; ++v) {
+                vec sum = splat(0.0f);
+                KEEP_LOOP for (int b = 0; b < taken; ++b)
+                    KEEP_LOOP for (int row = 0; row < counts[b]; ++row)
+                        sum += panel[(b * LANES + row) * PANEL + v];
+                add_first(AT(bias, member) + split * OUTPUTS + o + v * LANES, adding, sum,
+                          width - v * LANES);
+            }
+            KEEP_LOOP for (int tile = TILES * run / runs; tile < TILES * (run + 1) / runs; ++tile) {
+                if (SYMMETRIC && tile * INPUT_TILE >= o + width) break;
+{% for width in panel_widths %}
+                if (width == {{ width }})
+                    sweep_{{ width }}(panel, counts, taken, tile * INPUT_TILE, adding,
+                             AT(input, member) + CELL(block, INPUTS, 0),
+                             AT(gradient, member) + (wide)split * INPUTS * OUTPUTS + o);
+{% endfor %}
+            }
+        }
+    }
+}
+
+{% endif %}

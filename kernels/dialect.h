@@ -1,0 +1,46 @@
+// Everything in which CUDA C++ and OpenCL C 1.2 differ.
+
+#ifdef __CUDACC__
+typedef unsigned int uint;
+typedef unsigned char uchar;
+typedef long long wide;
+#define KERNEL extern "C" __global__
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define LOCAL_ARRAY __shared__ __align__(16)
+#define BARRIER() __syncthreads()
+#define GROUP ((int)blockIdx.x)
+#define GROUPS ((int)gridDim.x)
+#define THREAD ((int)threadIdx.x)
+#define FLOAT_OF_BITS(bits) __uint_as_float(bits)
+#else
+typedef long wide;
+#if defined(__clang__) && defined(__x86_64__) && LANES == 16
+// Without this, LLVM may cut each vector into two halves.
+#define WHOLE_VECTORS __attribute__((min_vector_width(512)))
+#else
+#define WHOLE_VECTORS
+#endif
+#define KERNEL __kernel WHOLE_VECTORS
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define LOCAL __local
+#define LOCAL_ARRAY __local __attribute__((aligned(16)))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define GROUP ((int)get_group_id(0))
+#define GROUPS ((int)get_num_groups(0))
+#define THREAD ((int)get_local_id(0))
+#define FLOAT_OF_BITS(bits) as_float(bits)
+#endif
+
+#define ENDLESS FLOAT_OF_BITS(0x7f800000u)
+#define UNROLL _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
+#define CEIL_DIV(count, size) (((count) + (size) - 1) / (size))
+
+// An array argument is three: OpenCL 1.2 cannot pass a pointer into the middle of a buffer.
+#define ARRAY(type, name) GLOBAL type *name##_buffer, wide name##_offset, wide name##_stride
+#define IN(name) ARRAY(const float, name)
+#define OUT(name) ARRAY(float, name)
+#define AT(name, member) (name##_buffer + name##_offset + (member) * name##_stride)

@@ -1,0 +1,49 @@
+// The functions that formulas may call. Each keeps a NaN, so that divergence shows.
+
+FUNCTION vec fn_abs(vec x) { return fabs(x); }
+FUNCTION vec fn_max(vec a, vec b) { return a < b ? b : a; }
+FUNCTION vec fn_min(vec a, vec b) { return a > b ? b : a; }
+FUNCTION vec fn_sign(vec x) { return x > 0.0f ? splat(1.0f) : x < 0.0f ? splat(-1.0f) : x; }
+#define fn_log log
+#define fn_sqrt sqrt
+#define fn_pow pow
+#define fn_sin sin
+#define fn_cos cos
+#define fn_atan atan
+
+#if GPU
+#define fn_exp exp
+#define bounded_exp exp
+#else
+// e^x = 2^n e^r with |r| <= ln(2) / 2, for |x| <= 87. Adding 1.5 * 2^23 + 127 rounds x / ln(2)
+// and leaves n's exponent field in the low bits. The relative error is under 1e-6 to |x| = 10.
+FUNCTION vec bounded_exp(vec x) {
+    x = fn_min(fn_max(x, splat(-87.0f)), splat(87.0f));
+    const vec shifted = x * 1.44269504f + 12583039.0f;
+    const vec r = (shifted - 12583039.0f) * -0.693147181f + x;
+    vec series = r * 0.00831252f + 0.0418901f;
+    series = series * r + 0.166671144f;
+    series = series * r + 0.499992318f;
+    series = series * r + 1.0f;
+    series = series * r + 1.0f;
+    return series * JOIN(as_float, LANES)(JOIN(as_uint, LANES)(shifted) << 23);
+}
+
+FUNCTION vec fn_exp(vec x) {
+    return x > 87.0f ? splat(ENDLESS) : x < -87.0f ? splat(0.0f) : bounded_exp(x);
+}
+#endif
+
+FUNCTION vec fn_sigmoid(vec x) { return 1.0f / (1.0f + bounded_exp(-x)); }
+FUNCTION vec fn_tanh(vec x) { return 1.0f - 2.0f / (1.0f + bounded_exp(x + x)); }
+
+// ln(1 + u) = 2 artanh(u / (2 + u)), whose series is short for u = e^-|x| <= 1.
+FUNCTION vec fn_softplus(vec x) {
+    const vec u = bounded_exp(-fabs(x)), s = u / (2.0f + u), square = s * s;
+    vec series = square * (2.0f / 13) + 2.0f / 11;
+    series = series * square + 2.0f / 9;
+    series = series * square + 2.0f / 7;
+    series = series * square + 2.0f / 5;
+    series = series * square + 2.0f / 3;
+    return fn_max(x, splat(0.0f)) + s * (series * square + 2.0f);
+}

@@ -1,0 +1,64 @@
+// A team copies some columns of one block of the batch's rows, from each table [rows, steps,
+// features] to its tensor. Rows past the end of the batch become zeros.
+{% include "random.h" %}
+{% include "clock.h" %}
+
+FUNCTION wide source_row(CLOCK, int row) {
+    if (row >= (int)TIME(COUNT)) return -1;
+    const uint position = TIME(FIRST) + row;
+    if (!TIME(SHUFFLE_BITS)) return position - TIME(FIRST_RESIDENT);
+    return permuted(TIME(EPOCH_KEY), position, TIME(ROWS), TIME(SHUFFLE_BITS));
+}
+
+KERNEL void gather(int items, int parts, int blocks, CLOCK
+{% for type in types %}
+    , ARRAY(const {{ type }}, table{{ loop.index }}), OUT(tensor{{ loop.index }})
+    , int steps{{ loop.index }}, int features{{ loop.index }}
+{% endfor %}
+) {
+    FOR_ITEMS(item) {
+        const int block = item / parts, part = item % parts;
+#if GPU
+        const wide row = source_row(clock_buffer, clock_offset, 0, block * LANES + LANE);
+#else
+        wide rows[LANES];
+        FOR_LANES(lane) rows[lane] = source_row(clock_buffer, clock_offset, 0, block * LANES + lane);
+#endif
+{% for type in types %}
+        {
+            GLOBAL const {{ type }} *table = AT(table{{ loop.index }}, 0);
+            GLOBAL float *tensor = AT(tensor{{ loop.index }}, 0);
+            const int features = features{{ loop.index }}, columns = steps{{ loop.index }} * features;
+            const float scale = {{ "1.0f / 255.0f" if type == "uchar" else "1.0f" }};
+#if GPU
+            for (int column = part * 4; column < columns; column += parts * 4)
+                UNROLL for (int c = column; c < column + 4; ++c)
+                    if (c < columns)
+                        store(tensor + CELL(c / features * blocks + block, features, c % features),
+                              row < 0 ? 0.0f : scale * table[row * columns + c]);
+#else
+            // Squares of LANES columns turn in registers. The last one overlaps its neighbour.
+            const int squares = columns < LANES ? 0 : CEIL_DIV(columns, LANES);
+            for (int s = squares * part / parts; s < squares * (part + 1) / parts; ++s) {
+                const int first = min(s * LANES, columns - LANES);
+                vec square[LANES];
+                UNROLL FOR_LANES(lane)
+                    square[lane] = rows[lane] < 0 ? splat(0.0f) : scale
+                        * to_floats(JOIN(vload, LANES)(0, table + rows[lane] * columns + first));
+                transpose(square);
+                int step = s * LANES / features, feature = s * LANES % features;
+                for (int c = s * LANES - first; c < LANES; ++c) {
+                    store(tensor + CELL(step * blocks + block, features, feature), square[c]);
+                    if (++feature == features) feature = 0, ++step;
+                }
+            }
+            for (int c = 0; c < columns && !squares && !part; ++c) {
+                GLOBAL float *to = tensor + CELL(c / features * blocks + block, features, c % features);
+                KEEP_LOOP FOR_LANES(lane)
+                    to[lane] = rows[lane] < 0 ? 0.0f : scale * table[rows[lane] * columns + c];
+            }
+#endif
+        }
+{% endfor %}
+    }
+}

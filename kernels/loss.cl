@@ -1,0 +1,24 @@
+// A team takes one run of outputs of a block of rows. It applies the output function, adds the
+// cost to its cell of `totals`, and writes the gradient of the batch's mean cost at the sums.
+{% from "cost.h" import add_cost %}
+{% include "clock.h" %}
+
+#define SUM(o) load(AT(sums, member) + CELL(block, features, o))
+#define TARGET(o) load(AT(targets, member) + CELL(block, features, o))
+#define SET_DELTA(o, value) store(AT(deltas, member) + CELL(block, features, o), (value) * mean)
+
+KERNEL void loss(int items, int blocks, int features, int start, int stop, int run, int cells,
+                 CLOCK, IN(sums), IN(targets), IN(weights), OUT(deltas), OUT(totals)) {
+    const float mean = 1.0f / TIME(COUNT);
+    FOR_ITEMS(item) {
+        int number = item;
+        TAKE(which, number, CEIL_DIV(stop - start, run));
+        TAKE(block, number, blocks);
+        const int member = number, first = start + which * run, end = min(first + run, stop);
+        const vec weight = load(AT(weights, member) + CELL(block, 1, 0));
+        GLOBAL float *total = AT(totals, member) + CELL(block, cells, which);
+        vec cost = splat(0.0f);
+        {{ add_cost(objective, "first", "end", "KEEP_LOOP") }}
+        store(total, load(total) + cost);
+    }
+}

@@ -1,0 +1,120 @@
+{# A wiring's passes over a tile of TILE rows, for both fused kernels. The kernel provides
+   value[CELLS][TILE], delta[CELLS][TILE] and slope[CELLS][TILE]; INPUT(cell, r), WEIGHT(i),
+   GRADIENT(i), SET_GRADIENT(i, sum), ROW_TARGET(o, r) and ROW_WEIGHT(r); and LOOP. #}
+{% from "cost.h" import add_cost %}
+
+{% macro source(run, index) -%}
+    {{ "INPUT(%d + %s, r)" % (run.start, index) if run.is_input else "value[%d + %s][r]" % (run.start, index) }}
+{%- endmacro %}
+
+{# Calls its body for groups of neighbours, `j` being the first, that fit in the registers. #}
+{% macro in_groups(size, most) %}
+{% set width = even_tile(size, most) %}
+        LOOP for (int j = 0; j + {{ width }} <= {{ size }}; j += {{ width }}) {
+{{ caller(width) }}
+        }
+{% if size % width %}
+        {
+            const int j = {{ size - size % width }};
+{{ caller(size % width) }}
+        }
+{% endif %}
+{% endmacro %}
+
+{% macro forward(wiring, most) %}
+{% for bundle in wiring.bundles %}
+{% if bundle.weights is none %}
+{% for run in wiring.runs(bundle) %}
+        LOOP for (int s = 0; s < {{ run.count }}; ++s)
+            FOR_ROWS value[{{ bundle.start + run.place }} + s][r] = {{ source(run, "s") }};
+{% endfor %}
+{% else %}
+{% call(width) in_groups(bundle.size, most) %}
+            vec sums[{{ width }}][TILE];
+            EACH(k, {{ width }}) FOR_ROWS
+                sums[k][r] = {{ "splat(0.0f)" if bundle.bias is none else "WEIGHT(%d + j + k)" % bundle.bias }};
+{% for run in wiring.runs(bundle) %}
+            LOOP for (int s = 0; s < {{ run.count }}; ++s)
+                FOR_ROWS EACH(k, {{ width }})
+                    sums[k][r] += WEIGHT({{ bundle.weights }} + ({{ run.place }} + s) * {{ bundle.size }} + j + k) * {{ source(run, "s") }};
+{% endfor %}
+            EACH(k, {{ width }}) FOR_ROWS value[{{ bundle.start }} + j + k][r] = sums[k][r];
+{% endcall %}
+{% endif %}
+{% if bundle.function.value.text != "x" %}
+        LOOP for (int cell = {{ bundle.start }}; cell < {{ bundle.start + bundle.size }}; ++cell)
+            FOR_ROWS {
+                const vec x = value[cell][r], y = {{ bundle.function.value.c() }};
+                value[cell][r] = y;
+{% if bundle.function.needs_input %}
+                slope[cell][r] = {{ bundle.function.slope.c() }};
+{% endif %}
+            }
+{% endif %}
+{% endfor %}
+{% endmacro %}
+
+{% macro score(wiring, objectives) %}
+{% if not wiring.is_chain %}
+        LOOP for (int cell = {{ wiring.first_neuron }}; cell < CELLS; ++cell) FOR_ROWS delta[cell][r] = splat(0.0f);
+{% endif %}
+        const int output_cells[] = { {{ wiring.outputs | join(", ") }} };
+#define SUM(o) value[output_cells[o]][r]
+#define TARGET(o) ROW_TARGET(o, r)
+#define SET_DELTA(o, gradient) delta[output_cells[o]][r] = (gradient)
+        LOOP for (int r = 0; r < TILE; ++r) {
+            const vec weight = ROW_WEIGHT(r);
+{% for objective, first, end in objectives %}
+{{ add_cost(objective, first, end, "UNROLL" if end - first <= 8 else "LOOP") }}
+{% endfor %}
+        }
+{% endmacro %}
+
+{% macro backward(wiring, most, gradients=true) %}
+{% set join = "=" if wiring.is_chain else "+=" %}
+{% for bundle in wiring.bundles | reverse %}
+{% if bundle.function.slope.text != "1" %}
+        LOOP for (int cell = {{ bundle.start }}; cell < {{ bundle.start + bundle.size }}; ++cell)
+            FOR_ROWS {
+                const vec y = value[cell][r];
+                delta[cell][r] *= {{ "slope[cell][r]" if bundle.function.needs_input else bundle.function.slope.c() }};
+            }
+{% endif %}
+{% if gradients and bundle.weights is not none %}
+{% call(width) in_groups(bundle.size, most) %}
+            vec deltas[{{ width }}][TILE], sums[{{ width }}];
+            EACH(k, {{ width }}) FOR_ROWS deltas[k][r] = delta[{{ bundle.start }} + j + k][r];
+{% if bundle.bias is not none %}
+            EACH(k, {{ width }}) {
+                sums[k] = GRADIENT({{ bundle.bias }} + j + k);
+                FOR_ROWS sums[k] += deltas[k][r];
+                SET_GRADIENT({{ bundle.bias }} + j + k, sums[k]);
+            }
+{% endif %}
+{% for run in wiring.runs(bundle) %}
+            LOOP for (int s = 0; s < {{ run.count }}; ++s) {
+                const int at = {{ bundle.weights }} + ({{ run.place }} + s) * {{ bundle.size }} + j;
+                EACH(k, {{ width }}) sums[k] = GRADIENT(at + k);
+                FOR_ROWS EACH(k, {{ width }}) sums[k] += deltas[k][r] * {{ source(run, "s") }};
+                EACH(k, {{ width }}) SET_GRADIENT(at + k, sums[k]);
+            }
+{% endfor %}
+{% endcall %}
+{% endif %}
+{% for run in wiring.runs(bundle) if run.learns %}
+{% if bundle.weights is none %}
+        LOOP for (int s = 0; s < {{ run.count }}; ++s)
+            FOR_ROWS delta[{{ run.start }} + s][r] {{ join }} delta[{{ bundle.start + run.place }} + s][r];
+{% else %}
+{% call(width) in_groups(run.count, most) %}
+            vec sums[{{ width }}][TILE];
+            EACH(k, {{ width }}) FOR_ROWS sums[k][r] = splat(0.0f);
+            LOOP for (int n = 0; n < {{ bundle.size }}; ++n)
+                FOR_ROWS EACH(k, {{ width }})
+                    sums[k][r] += WEIGHT({{ bundle.weights }} + ({{ run.place }} + j + k) * {{ bundle.size }} + n) * delta[{{ bundle.start }} + n][r];
+            EACH(k, {{ width }}) FOR_ROWS delta[{{ run.start }} + j + k][r] {{ join }} sums[k][r];
+{% endcall %}
+{% endif %}
+{% endfor %}
+{% endfor %}
+{% endmacro %}

@@ -1,0 +1,104 @@
+// The GPU shape: a work-group of one team trains one member, with its weights in local memory.
+// Each lane takes a row forwards and backwards, and updates every LANES-th weight.
+//
+// IN_REGISTERS, a lane also keeps its own sum of every gradient, and the lanes' sums meet once in
+// local memory. A larger net stages each tile's values and deltas there, and takes its gradients
+// as products over the tile; `synapses` gives the two cells of each weight.
+{% from "neurons.h" import forward, score, backward with context %}
+{% include "population.h" %}
+
+#define LOOP UNROLL
+#define OWN(array, features, i) AT(array, 0)[CELL(GROUP / LANES, features, i) + GROUP % LANES]
+#define WEIGHT(i) shared_weights[i]
+#define GRADIENT(i) gradient[i]
+#define SET_GRADIENT(i, sum) gradient[i] = (sum)
+#define SHARE CEIL_DIV(WEIGHTS, LANES)
+#define FOR_OWN_WEIGHTS EACH(k, SHARE) for (int i = k * LANES + LANE, once = i < WEIGHTS; once; once = 0)
+// Lines are a little longer than a team, so that neighbouring ones start in different banks.
+#define PITCH (LANES + 4)
+#define STAGED(line, at) (*(LOCAL const float4 *)(staged + (line) * PITCH + (at)))
+
+KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_SETTINGS) {
+    TAKE_ORDERS
+    USES_LANE_SUM
+    LOCAL_ARRAY float shared_weights[WEIGHTS], staged[STAGED_LINES * PITCH];
+    float now[STATUS_FIELDS], step[SHARE], sign[SHARE], total[SHARE], kept[SHARE];
+    float total_cost = OWN(totals, WEIGHTS + 1, WEIGHTS);
+    EACH(field, STATUS_FIELDS) now[field] = OWN(status, STATUS_FIELDS, field);
+    FOR_OWN_WEIGHTS {
+        kept[k] = OWN(best, WEIGHTS, i);
+        WEIGHT(i) = now[EPOCH] == 0.0f ? kept[k] : OWN(weights, WEIGHTS, i);
+        step[k] = now[EPOCH] == 0.0f ? first_step : OWN(steps, WEIGHTS, i);
+        sign[k] = now[EPOCH] == 0.0f ? 0.0f : OWN(signs, WEIGHTS, i);
+        total[k] = OWN(totals, WEIGHTS + 1, i);
+    }
+    if (!IN_REGISTERS) staged[LANE] = 1.0f;  // what a bias reads
+    BARRIER();
+    for (int epoch = 0; epoch < epochs && now[STATE] == RUNNING; ++epoch) {
+        for (int start = first_row; start < end_row; start += SUMMED_ROWS) {
+            float cost = 0.0f, part[SHARE], gradient[IN_REGISTERS ? WEIGHTS : 1];
+            EACH(k, SHARE) part[k] = 0.0f;
+            EACH(i, IN_REGISTERS ? WEIGHTS : 1) gradient[i] = 0.0f;
+            KEEP_LOOP for (int at = start; at < min(start + SUMMED_ROWS, end_row); at += LANES) {
+                float row[COLUMNS], value[CELLS][1], delta[CELLS][1], slope[CELLS][1];
+                EACH(column, COLUMNS) row[column] = load(AT(table, 0) + CELL(at / LANES, COLUMNS, column));
+{{ forward(wiring, 8) }}
+{{ score(wiring, objectives) }}
+{{ backward(wiring, 8, IN_REGISTERS) }}
+#if !IN_REGISTERS
+                EACH(cell, INPUTS) staged[(1 + cell) * PITCH + LANE] = row[cell];
+                EACH(neuron, CELLS - INPUTS) {
+                    staged[(1 + INPUTS + neuron) * PITCH + LANE] = value[INPUTS + neuron][0];
+                    staged[(1 + CELLS + neuron) * PITCH + LANE] = delta[INPUTS + neuron][0];
+                }
+                BARRIER();
+                FOR_OWN_WEIGHTS {
+                    const int from = 1 + AT(synapses, 0)[2 * i];
+                    const int to = 1 + CELLS + AT(synapses, 0)[2 * i + 1] - INPUTS;
+                    for (int r = 0; r < LANES; r += 4) {
+                        const float4 a = STAGED(from, r), d = STAGED(to, r);
+                        part[k] += a.x * d.x + a.y * d.y + a.z * d.z + a.w * d.w;
+                    }
+                }
+#endif
+                // Also keeps the compiler from holding every weight in a register.
+                BARRIER();
+            }
+#if IN_REGISTERS
+            EACH(i, WEIGHTS) staged[i * PITCH + LANE] = gradient[i];
+            BARRIER();
+            FOR_OWN_WEIGHTS for (int r = 0; r < LANES; r += 4) {
+                const float4 sums = STAGED(i, r);
+                part[k] += sums.x + sums.y + sums.z + sums.w;
+            }
+#endif
+            cost = lane_sum(cost);
+            total_cost = start ? total_cost + cost : cost;
+            FOR_OWN_WEIGHTS total[k] = start ? total[k] + part[k] : part[k];
+        }
+        // The same barriers are met whether or not this launch ends the epoch.
+        float squares = 0.0f, better, undoing;
+        FOR_OWN_WEIGHTS squares += i < DECAYED ? WEIGHT(i) * WEIGHT(i) : 0.0f;
+        const float error = total_cost * now[SCALE] + 0.5f * now[DECAY] * lane_sum(squares);
+        if (end_row == rows) {
+            JUDGE(now, error, better, undoing);
+            FOR_OWN_WEIGHTS {
+                const float w = WEIGHT(i), g = total[k] * now[SCALE] + (i < DECAYED ? now[DECAY] * w : 0.0f);
+                kept[k] = better != 0.0f ? w : kept[k];
+                WEIGHT(i) = w + rprop_move(g, &step[k], &sign[k], undoing, RPROP_VALUES);
+            }
+        }
+        BARRIER();
+    }
+    FOR_OWN_WEIGHTS {
+        OWN(weights, WEIGHTS, i) = WEIGHT(i);
+        OWN(best, WEIGHTS, i) = kept[k];
+        OWN(steps, WEIGHTS, i) = step[k];
+        OWN(signs, WEIGHTS, i) = sign[k];
+        OWN(totals, WEIGHTS + 1, i) = total[k];
+    }
+    if (IS_FIRST_LANE) {
+        OWN(totals, WEIGHTS + 1, WEIGHTS) = total_cost;
+        EACH(field, STATUS_FIELDS) OWN(status, STATUS_FIELDS, field) = now[field];
+    }
+}

@@ -1,0 +1,70 @@
+// A team trains LANES members, one in each lane, for many epochs: forward, backward, the stopping
+// test and Rprop. Inputs are broadcast, and TILE rows share each load of a weight. This is the CPU
+// shape; a GPU uses it for few rows, and for rows that must run in order.
+{% from "neurons.h" import forward, score, backward with context %}
+{% include "population.h" %}
+
+#define LOOP KEEP_LOOP
+#define OWN(array, features, i) (AT(array, 0) + CELL(block, features, i))
+#define WEIGHT(i) load(OWN(weights, WEIGHTS, i))
+#define GRADIENT(i) load(OWN(partial, WEIGHTS, i))
+#define SET_GRADIENT(i, sum) store(OWN(partial, WEIGHTS, i), sum)
+#define TOTAL(i) OWN(totals, WEIGHTS + 1 + DELAYED, i)
+
+#if GPU
+#define ANY_RUNNING(state) ((state) == RUNNING)
+#else
+#define ANY_RUNNING(state) any((state) == RUNNING)
+#endif
+
+KERNEL void population_by_lane(POPULATION, OUT(partial), DESCENT_SETTINGS) {
+    TAKE_ORDERS
+    const int block = GROUP;
+    vec now[STATUS_FIELDS], value[CELLS][TILE], delta[CELLS][TILE], slope[CELLS][TILE];
+    EACH(field, STATUS_FIELDS) now[field] = load(OWN(status, STATUS_FIELDS, field));
+    LOOP for (int i = 0; i < WEIGHTS && first_row == 0; ++i) {
+        store(OWN(weights, WEIGHTS, i), now[EPOCH] == 0.0f ? load(OWN(best, WEIGHTS, i)) : WEIGHT(i));
+        store(OWN(steps, WEIGHTS, i), now[EPOCH] == 0.0f ? splat(first_step) : load(OWN(steps, WEIGHTS, i)));
+        store(OWN(signs, WEIGHTS, i), now[EPOCH] == 0.0f ? splat(0.0f) : load(OWN(signs, WEIGHTS, i)));
+    }
+    for (int epoch = 0; epoch < epochs && ANY_RUNNING(now[STATE]); ++epoch) {
+        LOOP for (int start = first_row; start < end_row; start += SUMMED_ROWS) {
+            vec cost = splat(0.0f);
+            EACH(d, DELAYED) value[INPUTS + d][0] = start ? load(TOTAL(WEIGHTS + 1 + d)) : splat(0.0f);
+            LOOP for (int at = start; at < min(start + SUMMED_ROWS, end_row); at += TILE) {
+                GLOBAL const float *row = AT(table, 0) + (wide)at * COLUMNS;
+{{ forward(wiring, most) }}
+{{ score(wiring, objectives) }}
+{{ backward(wiring, most) }}
+{% if wiring.delayed %}
+                const vec passed[] = {
+{% for cell in wiring.delayed %}
+                    {{ "splat(INPUT(%d, 0))" % cell if cell < INPUTS else "value[%d][0]" % cell }},
+{% endfor %}
+                };
+                EACH(d, DELAYED) value[INPUTS + d][0] = passed[d];
+{% endif %}
+            }
+            EACH(d, DELAYED) store(TOTAL(WEIGHTS + 1 + d), value[INPUTS + d][0]);
+            store(TOTAL(WEIGHTS), start ? load(TOTAL(WEIGHTS)) + cost : cost);
+            LOOP for (int i = 0; i < WEIGHTS; ++i) {
+                store(TOTAL(i), start ? load(TOTAL(i)) + GRADIENT(i) : GRADIENT(i));
+                SET_GRADIENT(i, splat(0.0f));
+            }
+        }
+        if (end_row < rows) break;
+
+        vec squares = splat(0.0f), better, undoing;
+        LOOP for (int i = 0; i < DECAYED; ++i) squares += WEIGHT(i) * WEIGHT(i);
+        JUDGE(now, load(TOTAL(WEIGHTS)) * now[SCALE] + 0.5f * now[DECAY] * squares, better, undoing);
+        LOOP for (int i = 0; i < WEIGHTS; ++i) {
+            const vec w = WEIGHT(i), g = load(TOTAL(i)) * now[SCALE] + (i < DECAYED ? now[DECAY] * w : splat(0.0f));
+            vec step = load(OWN(steps, WEIGHTS, i)), sign = load(OWN(signs, WEIGHTS, i));
+            store(OWN(best, WEIGHTS, i), better != 0.0f ? w : load(OWN(best, WEIGHTS, i)));
+            store(OWN(weights, WEIGHTS, i), w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));
+            store(OWN(steps, WEIGHTS, i), step);
+            store(OWN(signs, WEIGHTS, i), sign);
+        }
+    }
+    EACH(field, STATUS_FIELDS) store(OWN(status, STATUS_FIELDS, field), now[field]);
+}

@@ -1,0 +1,32 @@
+// What both directions through time share. A work-group of TEAMS teams takes one block of rows of
+// one member through all the steps, and its teams share out the units.
+
+#define SUMS (GATES * UNITS)
+#define TEAM (THREAD / LANES)
+#if GPU
+#define MEET() BARRIER()
+#else
+#define MEET()
+#endif
+// A tensor's `feature`, at a step of this work-group's rows.
+#define PLACE(tensor, features, step, feature) \
+    (AT(tensor, member) + CELL((step) * blocks + block, features, feature))
+#define PERIOD(unit) splat((float)(1 << ((unit) * MODULES / UNITS)))
+
+// to[o] += the sum over i of w[i * input_stride + o * output_stride] * from[i].
+FUNCTION void add_product(GLOBAL float *to, bool adding, GLOBAL const float *from, GLOBAL const float *w,
+                          int inputs, int outputs, int input_stride, int output_stride) {
+    KEEP_LOOP for (int own = TEAM * TILE; own < outputs; own += TEAMS * TILE) {
+        const int first = min(own, outputs - TILE);
+        vec sums[TILE];
+        UNROLL for (int o = 0; o < TILE; ++o) sums[o] = splat(0.0f);
+        GLOBAL const float *column = w + first * output_stride;
+        for (int i = 0; i < inputs; ++i)
+            UNROLL for (int o = 0; o < TILE; ++o)
+                sums[o] += column[i * input_stride + o * output_stride] * load(from + i * LANES);
+        UNROLL for (int o = 0; o < TILE; ++o) {
+            GLOBAL float *cell = to + (first + o) * LANES;
+            if (first + o >= own) store(cell, adding ? load(cell) + sums[o] : sums[o]);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+// A team is LANES lanes that run in step, and a `vec` holds one value for each lane. On a CPU a
+// team is one work-item with explicit vectors; on a GPU it is LANES work-items, and a `vec` is
+// a float. Code that is written on `vec`, with `?:` for conditions on it, has both shapes.
+
+#if GPU
+
+typedef float vec;
+typedef uint uvec;
+#define LANE (THREAD % LANES)
+#define FOR_ITEMS(item) for (int item = GROUP; item < items; item += GROUPS)
+#define FOR_LANES(lane) for (int lane = LANE, once = 1; once; once = 0)
+#define LANE_NUMBERS ((uint)LANE)
+#define IS_FIRST_LANE (LANE == 0)
+#define first_lane(same) (same)
+#define SPILL_LOOP UNROLL
+#define to_floats(bits) ((float)(bits))
+#define load(from) ((from)[LANE])
+#define store(to, value) ((to)[LANE] = (value))
+
+FUNCTION vec load_first(GLOBAL const float *from, int count) {
+    return LANE < count ? from[LANE] : 0.0f;
+}
+
+FUNCTION void store_first(GLOBAL float *to, vec value, int count) {
+    if (LANE < count) to[LANE] = value;
+}
+
+// The whole work-group, which must be one team, calls lane_sum together.
+#ifdef __CUDACC__
+#define USES_LANE_SUM
+FUNCTION float lane_sum(float value) {
+    UNROLL for (int gap = LANES / 2; gap > 0; gap /= 2)
+        value += __shfl_xor_sync(0xffffffffu, value, gap);
+    return value;
+}
+#else
+#define USES_LANE_SUM LOCAL_ARRAY float lane_values[LANES];
+#define lane_sum(value) sum_through(lane_values, value)
+FUNCTION float sum_through(LOCAL float *lane_values, float value) {
+    BARRIER();
+    lane_values[LANE] = value;
+    BARRIER();
+    float sum = 0.0f;
+    for (int lane = 0; lane < LANES; ++lane) sum += lane_values[lane];
+    return sum;
+}
+#endif
+
+#else
+
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+typedef JOIN(float, LANES) vec;
+typedef JOIN(uint, LANES) uvec;
+// Neighbouring items share data, so a work-item takes a run of them.
+#define FOR_ITEMS(item)                                     \
+    for (int item = (wide)items * GROUP / GROUPS,           \
+             item##_end = (wide)items * (GROUP + 1) / GROUPS; item < item##_end; ++item)
+#define FOR_LANES(lane) for (int lane = 0; lane < LANES; ++lane)
+#define LANE_NUMBERS ((uvec)({{ range(LANES) | join(", ") }}))
+#define IS_FIRST_LANE 1
+#define first_lane(same) (same).s0
+// A loop over finished sums. Through memory is cheap here, and compiles much faster.
+#define SPILL_LOOP KEEP_LOOP
+#define to_floats JOIN(convert_float, LANES)
+#define USES_LANE_SUM
+// load and store need a tensor's alignment; load_first and store_first need none.
+#define load(from) (*(GLOBAL const vec *)(from))
+#define store(to, value) (*(GLOBAL vec *)(to) = (value))
+
+typedef union {
+    vec all;
+    float lane[LANES];
+} lanes;
+
+FUNCTION vec load_first(GLOBAL const float *from, int count) {
+    if (count >= LANES) return JOIN(vload, LANES)(0, from);
+    lanes value = {(vec)(0.0f)};
+    KEEP_LOOP for (int lane = 0; lane < count; ++lane) value.lane[lane] = from[lane];
+    return value.all;
+}
+
+FUNCTION void store_first(GLOBAL float *to, vec value, int count) {
+    if (count >= LANES) {
+        JOIN(vstore, LANES)(value, 0, to);
+    } else {
+        lanes parts = {value};
+        KEEP_LOOP for (int lane = 0; lane < count; ++lane) to[lane] = parts.lane[lane];
+    }
+}
+
+FUNCTION float lane_sum(vec value) {
+#if LANES == 16
+    const float8 eight = value.lo + value.hi;
+    const float4 four = eight.lo + eight.hi;
+#elif LANES == 8
+    const float4 four = value.lo + value.hi;
+#else
+    const float4 four = value;
+#endif
+    const float2 two = four.lo + four.hi;
+    return two.x + two.y;
+}
+
+// Each round rotates the bits of an element's (row, lane) number by one place.
+FUNCTION void transpose(vec square[LANES]) {
+    UNROLL for (int width = 1; width < LANES; width *= 2) {
+        vec next[LANES];
+        UNROLL for (int i = 0; i < LANES / 2; ++i) {
+            next[i] = (vec)(square[2 * i].even, square[2 * i + 1].even);
+            next[i + LANES / 2] = (vec)(square[2 * i].odd, square[2 * i + 1].odd);
+        }
+        UNROLL for (int i = 0; i < LANES; ++i) square[i] = next[i];
+    }
+}
+
+#endif
+
+#define splat(value) ((vec)(value))
+// Where `feature` of a block of rows starts, in a tensor of `features` features.
+#define CELL(block, features, feature) (((wide)(block) * (features) + (feature)) * LANES)
+// The numbers, within their step, of the rows in a block.
+#define ROW_NUMBERS(block) (LANE_NUMBERS + (uint)((block) * LANES))
+// Takes the fastest-changing digit, which has `count` values, off an item's number.
+#define TAKE(name, number, count) const int name = number % (count); number /= (count)

@@ -1,0 +1,31 @@
+// A team takes one line of one channel of the large map, for a block of rows, and gathers each
+// position's gradient from the windows that cover it.
+{% include "window.h" %}
+{% include "epilogue.h" %}
+
+KERNEL void unpool(int items, int blocks, IN(delta), IN(chosen), IN(values), OUT(output)) {
+    FOR_ITEMS(item) {
+        int number = item;
+        TAKE(y, number, LARGE_Y);
+        TAKE(channel, number, LARGE_CHANNELS);
+        TAKE(block, number, blocks);
+        for (int x = 0; x < LARGE_X; ++x) {
+            vec sum = splat(0.0f);
+            UNROLL for (int up = 0; up < CEIL_DIV(KERNEL_Y, STRIDE_Y); ++up)
+                UNROLL for (int back = 0; back < CEIL_DIV(KERNEL_X, STRIDE_X); ++back) {
+                    const int small_y = y / STRIDE_Y - up, ky = y - small_y * STRIDE_Y;
+                    const int small_x = x / STRIDE_X - back, kx = x - small_x * STRIDE_X;
+                    if (ky >= KERNEL_Y || INSIDE(small_y, SMALL_Y) < 0) continue;
+                    if (kx >= KERNEL_X || INSIDE(small_x, SMALL_X) < 0) continue;
+                    const wide cell = SMALL_CELL(block, channel, small_y, small_x);
+                    const vec gradient = load(AT(delta, number) + cell);
+#if MAXIMUM
+                    sum += load(AT(chosen, number) + cell) == (float)(ky * KERNEL_X + kx) ? gradient : splat(0.0f);
+#else
+                    sum += gradient * (1.0f / (KERNEL_Y * KERNEL_X));
+#endif
+                }
+            FINISH(AT(output, number), AT(values, number), LARGE_CELL(block, channel, y, x), sum);
+        }
+    }
+}
