@@ -1,0 +1,49 @@
+"""Layers, the nets made of them, and their lowering to plans."""
+
+from accel.layers.activations import Activation, Outputs, Softmax
+from accel.layers.conv import Conv, ConvTranspose
+from accel.layers.dense import Dense
+from accel.layers.layer import Layer
+from accel.layers.merges import Concatenate, Multiply, OneMinus, Select, Sum
+from accel.layers.moves import Pad, RandomShift
+from accel.layers.net import INPUT, Net, Node
+from accel.layers.noise import Dropout, GaussianNoise
+from accel.layers.norm import BatchNorm
+from accel.layers.pool import AveragePool, MaxPool
+from accel.layers.rbf import Rbf
+from accel.layers.recurrent import GRU, LSTM, Clockwork
+from accel.layers.shaping import Flatten, Reshape
+from accel.layers.steps import Delay, Last
+
+__all__ = [
+    "GRU",
+    "INPUT",
+    "LSTM",
+    "Activation",
+    "AveragePool",
+    "BatchNorm",
+    "Clockwork",
+    "Concatenate",
+    "Conv",
+    "ConvTranspose",
+    "Delay",
+    "Dense",
+    "Dropout",
+    "Flatten",
+    "GaussianNoise",
+    "Last",
+    "Layer",
+    "MaxPool",
+    "Multiply",
+    "Net",
+    "Node",
+    "OneMinus",
+    "Outputs",
+    "Pad",
+    "RandomShift",
+    "Rbf",
+    "Reshape",
+    "Select",
+    "Softmax",
+    "Sum",
+]

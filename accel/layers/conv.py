@@ -1,0 +1,162 @@
+"""Convolution and transposed convolution."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from accel.backends.memory import ceil_div
+from accel.errors import AccelError
+from accel.layers.layer import Layer, Parameter, Shape, shape_text, weight_spread, whole
+from accel.layers.maps import Size, kernel_pair, map_size, margins, pair, slid
+from accel.layers.site import Site
+from accel.ops.channel_sums import ChannelSums
+from accel.ops.convolve import Convolve, Correlate
+from accel.ops.functions import Activation
+from accel.ops.operation import Op
+from accel.ops.window import Pair, Window
+
+
+@dataclass(frozen=True)
+class _Convolution(Layer):
+    maps: int
+    kernel: Size
+    stride: Size = 1
+    padding: str | Size = "valid"
+    activation: Activation = "linear"
+    bias: bool = True
+    tied_to: str | None = None
+
+    transposed: ClassVar[bool]
+
+    def check(self) -> None:
+        self.settle(maps=whole("maps", self.maps), kernel=kernel_pair("kernel", self.kernel))
+        self.settle(stride=kernel_pair("stride", self.stride))
+        if not isinstance(self.padding, str):
+            self.settle(padding=margins(self.padding))
+        elif self.padding not in ("same", "valid"):
+            raise AccelError(f"padding must be same, valid or numbers, not {self.padding!r}")
+
+    @property
+    def shares_with(self) -> str | None:
+        return self.tied_to
+
+    @property
+    def _sliding(self) -> tuple[Pair, Pair]:
+        return pair("kernel", self.kernel), pair("stride", self.stride)
+
+    def _margins(self, large: Pair) -> tuple[Pair, Pair]:
+        """The padding before the large map, and in all. Odd padding has its extra line after."""
+        if not isinstance(self.padding, str):
+            top, bottom, left, right = margins(self.padding)
+            return (top, left), (top + bottom, left + right)
+        if self.padding == "valid":
+            return (0, 0), (0, 0)
+        axes = zip(large, *self._sliding, strict=True)
+        tall, wide = (max((ceil_div(n, s) - 1) * s + k - n, 0) for n, k, s in axes)
+        return (tall // 2, wide // 2), (tall, wide)
+
+    @abstractmethod
+    def window(self, shape: Shape) -> Window:
+        """The geometry, for an input of this shape."""
+
+    def _weights_shape(self, shape: Shape) -> Shape:
+        large, small = (self.maps, shape[0]) if self.transposed else (shape[0], self.maps)
+        return (large, *self._sliding[0], small)
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        window = self.window(inputs[0])
+        return (self.maps, *(window.large if self.transposed else window.small))
+
+    def parameters(self, inputs: Sequence[Shape]) -> list[Parameter]:
+        taps = math.prod(self._sliding[0])
+        spread = weight_spread(inputs[0][0] * taps, self.maps * taps, self.activation)
+        weights = Parameter("weights", self._weights_shape(inputs[0]), spread, decayed=True)
+        return [weights] * (not self.tied_to) + [Parameter("bias", (self.maps,))] * self.bias
+
+    def borrowed(self, inputs: Sequence[Shape]) -> dict[str, Shape]:
+        return {"weights": self._weights_shape(inputs[0])} if self.tied_to else {}
+
+    def multiplications(self, inputs: Sequence[Shape]) -> int:
+        return math.prod(self._weights_shape(inputs[0])) * math.prod(self.window(inputs[0]).small)
+
+    def forward(self, site: Site) -> list[Op]:
+        convolving = Convolve(
+            input=site.input,
+            weights=site.parameter("weights"),
+            window=self.window(site.input_shapes[0]),
+            bias=site.parameter("bias") if self.bias else None,
+            transposed=self.transposed,
+            output=site.output,
+        )
+        return [convolving]
+
+    def backward(self, site: Site) -> list[Op]:
+        gradient, adding = site.input_gradient()
+        convolving = Convolve(
+            input=site.delta,
+            weights=site.parameter("weights"),
+            window=self.window(site.input_shapes[0]),
+            transposed=not self.transposed,
+            output=gradient,
+            accumulate=adding,
+        )
+        return [convolving]
+
+    def gradients(self, site: Site) -> list[Op]:
+        window, (weights, adding) = self.window(site.input_shapes[0]), site.gradient("weights")
+        bias = site.gradient("bias")[0] if self.bias else None
+        if not self.transposed and not adding:
+            return [Correlate(site.input, site.delta, window, weights, bias)]
+        ends = (site.delta, site.input) if self.transposed else (site.input, site.delta)
+        correlating: list[Op] = [Correlate(*ends, window, weights, accumulate=adding)]
+        return correlating + ([ChannelSums(site.delta, bias)] if bias else [])
+
+
+@dataclass(frozen=True)
+class Conv(_Convolution):
+    """`maps` feature maps, each a `kernel` slid by `stride` over all the input's channels.
+
+    padding: "valid" (none), "same" (the size divided by the stride, rounded up), or zeros around
+        the input: one number, (vertical, horizontal) or (top, bottom, left, right).
+    Weights are [channels, kernel height, kernel width, maps].
+    """
+
+    kind = "conv"
+    transposed = False
+
+    def window(self, shape: Shape) -> Window:
+        large = map_size(shape)
+        before, extra = self._margins(large)
+        return Window(large, slid(shape, *self._sliding, extra), *self._sliding, before)
+
+
+@dataclass(frozen=True)
+class ConvTranspose(_Convolution):
+    """The transpose of a `Conv` with these settings: it spreads small maps into large ones.
+
+    "same" multiplies the size by the stride. `output_padding` adds lines below and to the right,
+    to match a convolution that left some unread. With `tied_to` it uses that Conv's weights.
+    Weights are [maps, kernel height, kernel width, channels].
+    """
+
+    output_padding: Size = 0
+
+    kind = "conv_transpose"
+    transposed = True
+
+    def check(self) -> None:
+        super().check()
+        self.settle(output_padding=pair("output_padding", self.output_padding, 0))
+
+    def window(self, shape: Shape) -> Window:
+        small, (kernel, stride) = map_size(shape), self._sliding
+        scaled = small[0] * stride[0], small[1] * stride[1]
+        before, extra = self._margins(scaled)
+        more = pair("output_padding", self.output_padding, 0)
+        covered = [(small[a] - 1) * stride[a] + kernel[a] - extra[a] for a in (0, 1)]
+        tall, wide = scaled if self.padding == "same" else covered
+        if min(tall, wide) < 1:
+            raise AccelError(f"its padding leaves {tall}x{wide} of its input, {shape_text(shape)}")
+        return Window((tall + more[0], wide + more[1]), small, kernel, stride, before)

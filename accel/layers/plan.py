@@ -1,0 +1,238 @@
+"""Lowering: a net becomes lists of operations over arrays that are allocated up front."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from accel.backends.memory import Array, Memory, Tensor
+from accel.layers.net import INPUT, Net, Node, Stage
+from accel.layers.site import Site
+from accel.ops.clock import Time
+from accel.ops.costs import Loss, objectives
+from accel.ops.elementwise import Activate, Slope
+from accel.ops.functions import SOFTMAX, function_of
+from accel.ops.loss import Score
+from accel.ops.operation import Op, fuse
+from accel.ops.reduce import Copy, clear
+from accel.ops.softmax import Normalise
+
+
+def repeat(steps: Iterable[int], body: Callable[[int], list[Op]]) -> list[Op]:
+    """The body for each step. Steps differ only in offsets, so they share their kernels."""
+    return [operation for step in steps for operation in body(step)]
+
+
+class Plan:
+    """The arrays of a net for `rows` rows at a time, and the operations on them.
+
+    weights: [members, net.size], which plans on one device may share.
+    training: whether dropout, noise and batch statistics apply.
+    truncate: cut the gradient through time after every so many steps; 0 for never.
+    input_gradient: also carry the gradient to the input.
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        weights: Array,
+        rows: int,
+        steps: int = 1,
+        *,
+        training: bool = False,
+        truncate: int = 0,
+        input_gradient: bool = False,
+    ) -> None:
+        self.net, self.weights, self.rows, self.steps = net, weights, rows, steps
+        self.training, self.truncate, self._input_gradient = training, truncate, input_gradient
+        self.members = weights.members
+        self.memory = Memory(weights.memory.device)
+        self.memory.bytes = weights.memory.bytes
+        self.clock = self.memory.array(1, len(Time), dtype=np.uint32)
+        self.keys = self.memory.array(self.members, 1, dtype=np.uint32)
+        self.lengths = self.memory.tensor(1, 1, 1, rows)
+        self.scratch: dict[tuple[str, str], Array] = {}
+        self.carried: dict[Tensor, Tensor] = {}
+        self._claimed: set[Array] = set()
+        self._order = [node for stage in net.stages for node in stage.nodes]
+        self.values = {INPUT: self._tensor(INPUT, members=1)}
+        self.sums = dict(self.values)
+        for node in self._order:
+            self._allocate(node)
+
+    def _tensor(self, name: str, members: int | None = None, features: int = 0) -> Tensor:
+        steps = self.steps if self.net.timed[name] else 1
+        features = features or math.prod(self.net.shapes[name])
+        return self.memory.tensor(members or self.members, steps, features, self.rows)
+
+    def _is_view(self, node: Node) -> bool:
+        shared = self.values.get(node.inputs[0])
+        # The output needs a tensor for each member, which the input does not have.
+        unshared = node.name != self.net.output or (shared and shared.members == self.members)
+        return node.layer.is_view(self.training) and bool(unshared)
+
+    def _allocate(self, node: Node) -> None:
+        name, function = node.name, node.layer.function
+        self.values[name] = (
+            self.values[node.inputs[0]] if self._is_view(node) else self._tensor(name)
+        )
+        apart = function != SOFTMAX and function_of(function).needs_input
+        self.sums[name] = self._tensor(name) if apart else self.values[name]
+
+    @cached_property
+    def deltas(self) -> dict[str, Tensor]:
+        """The gradient at each node at or after which something learns."""
+        net = self.net
+        learning = {slot.node for slot in net.slots.values() if slot.rate}
+        learning |= {node.name for node in self._order if node.layer.shares_with in learning}
+        learning |= {INPUT} if self._input_gradient else set()
+        for stage in net.stages:
+            if any(name in learning for node in stage.nodes for name in (node.name, *node.inputs)):
+                learning |= {node.name for node in stage.nodes}
+        deltas = {INPUT: self._tensor(INPUT)} if INPUT in learning else {}
+        for node in self._order:
+            if node.name in learning or node.name == net.output:
+                shared = deltas.get(node.inputs[0]) if self._is_view(node) else None
+                deltas[node.name] = shared or self._tensor(node.name)
+        return deltas
+
+    @cached_property
+    def gradients(self) -> Array:
+        """[members, net.size], laid out as the weights."""
+        return self.memory.array(self.members, self.net.size)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return self._tensor(self.net.output, members=1)
+
+    @cached_property
+    def row_weights(self) -> Tensor:
+        return self._tensor(self.net.output, members=1, features=1)
+
+    @cached_property
+    def totals(self) -> Tensor:
+        """Weighted costs, which `score` adds to until they are cleared."""
+        cells = max(Score.cells(head.size, head.groups) for head in self.net.heads)
+        return self._tensor(self.net.output, features=cells)
+
+    @property
+    def input(self) -> Tensor:
+        return self.values[INPUT]
+
+    @property
+    def output(self) -> Tensor:
+        return self.values[self.net.output]
+
+    def claim(self, gradient: Array) -> bool:
+        """Note a write to a gradient, and say whether an earlier one must be added to."""
+        written = gradient in self._claimed
+        self._claimed.add(gradient)
+        return written
+
+    def _is_scored(self, node: Node, scored: bool) -> bool:
+        """Whether the loss applies this node's function."""
+        return scored and node.name == self.net.output and not self.net.readers(node.name)
+
+    def _forward(self, site: Site, scored: bool) -> list[Op]:
+        node, function = site.node, site.node.layer.function
+        if self._is_view(node):
+            return []
+        if self._is_scored(node, scored):
+            only_functions = node.layer.heads(site.output_shape)
+            return [Copy(site.input, site.output)] if only_functions else node.layer.forward(site)
+        operations = node.layer.forward(site)
+        if function == SOFTMAX:
+            operations.append(Normalise(site.output, site.values, 0, site.values.features))
+        elif function != "linear":
+            operations.append(Activate(function_of(function), site.output, site.values))
+        return operations
+
+    def stage_forward(self, stage: Stage, scored: bool = False) -> list[Op]:
+        """The forward pass of one stage."""
+
+        def at(step: int | None) -> list[Op]:
+            return [op for n in stage.nodes for op in self._forward(Site(self, n, step), scored)]
+
+        return fuse(repeat(range(self.steps), at) if stage.stepwise else at(None))
+
+    def forward(self, scored: bool = False) -> list[Op]:
+        """From `input` to `output`. If `scored`, the output functions are left to `score`."""
+        return fuse(op for stage in self.net.stages for op in self.stage_forward(stage, scored))
+
+    def score(
+        self, loss: Loss, targets: Tensor | None = None, row_weights: Tensor | None = None
+    ) -> list[Op]:
+        """After `forward(scored=True)`: add to `totals`, and start the gradient."""
+        name, heads = self.net.output, self.net.heads
+        sums = self.values[name] if self.net.readers(name) else self.sums[name]
+        tensors = sums, targets or self.targets, row_weights or self.row_weights, self.deltas[name]
+        operations: list[Op] = []
+        start = 0
+        for head, objective in zip(heads, objectives(heads, loss), strict=True):
+            operations.append(
+                Score(objective, self.clock, *tensors, self.totals, start, head.size, head.groups)
+            )
+            start += head.size
+        return operations
+
+    def _to_sums(self, site: Site, scored: bool) -> list[Op]:
+        """Carry a node's gradient back through its activation."""
+        function, delta = site.node.layer.function, site.delta
+        if function == "linear" or self._is_scored(site.node, scored):
+            return []
+        if function == SOFTMAX:
+            return [Normalise(site.values, delta, 0, delta.features, delta=delta)]
+        return [Slope(function_of(function), site.output, site.values, delta)]
+
+    def _to_inputs(self, site: Site, scored: bool) -> list[Op]:
+        node = site.node
+        if self._is_view(node) or not any(map(site.wants_gradient, range(len(node.inputs)))):
+            return []
+        if self._is_scored(node, scored) and node.layer.heads(site.output_shape):
+            gradient, adding = site.input_gradient()
+            return [Copy(site.delta, gradient, keep=float(adding))]
+        return node.layer.backward(site)
+
+    def _stage_backward(self, stage: Stage, scored: bool) -> list[Op]:
+        sites = [Site(self, node) for node in reversed(stage.nodes) if node.name in self.deltas]
+
+        def first_half(site: Site) -> list[Op]:
+            return self._to_sums(site, scored) + site.node.layer.prepare_backward(site)
+
+        def parameters(site: Site) -> list[Op]:
+            learns = site.node.rate or site.node.layer.shares_with
+            return site.node.layer.gradients(site) if learns else []
+
+        if not stage.stepwise:
+            # The input's gradient comes last, next to the slope that it can take over.
+            return [
+                op
+                for s in sites
+                for op in first_half(s) + parameters(s) + self._to_inputs(s, scored)
+            ]
+
+        def at(step: int) -> list[Op]:
+            now = [site.at(step) for site in sites]
+            return [op for s in now for op in first_half(s) + self._to_inputs(s, scored)]
+
+        # Each step adds to a part of these, so all of them must start from something.
+        touched = [name for site in sites for name in (site.node.name, *site.node.inputs)]
+        gradients = [self.deltas[name] for name in touched if name in self.deltas]
+        operations: list[Op] = [clear(tensor) for tensor in gradients if not self.claim(tensor)]
+        operations += repeat(reversed(range(self.steps)), at)
+        return operations + [op for site in sites for op in parameters(site)]
+
+    def backward(self, scored: bool = True) -> list[Op]:
+        """From the gradient at the output, in `deltas`, to `gradients`."""
+        self._claimed = {self.deltas[self.net.output]}
+        stages = reversed(self.net.stages)
+        return fuse(op for stage in stages for op in self._stage_backward(stage, scored))
+
+    def carry(self) -> list[Op]:
+        """Make the next pass go on from where this one ended. Lower `forward` first."""
+        return [Copy(last, first) for first, last in self.carried.items()]
+
+    def reset(self) -> list[Op]:
+        """Make the next pass start its sequences afresh."""
+        return [clear(first) for first in self.carried]

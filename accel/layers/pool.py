@@ -1,0 +1,54 @@
+"""Pooling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accel.layers.layer import Layer, Shape
+from accel.layers.maps import Size, kernel_pair, map_size, pair, slid
+from accel.layers.site import Site
+from accel.ops.operation import Op
+from accel.ops.pool import Pool, Unpool
+from accel.ops.window import Window
+
+
+@dataclass(frozen=True)
+class _Pooling(Layer):
+    size: Size = 2
+    stride: Size | None = None
+
+    def check(self) -> None:
+        stride = self.size if self.stride is None else self.stride
+        self.settle(size=kernel_pair("size", self.size), stride=pair("stride", stride))
+
+    def window(self, shape: Shape) -> Window:
+        """The geometry, for an input of this shape."""
+        kernel, stride = pair("size", self.size), pair("stride", self.stride or self.size)
+        return Window(map_size(shape), slid(shape, kernel, stride), kernel, stride)
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        return (inputs[0][0], *self.window(inputs[0]).small)
+
+    def _pool(self, site: Site) -> Pool:
+        chosen = site.scratch("chosen", site.output.features) if isinstance(self, MaxPool) else None
+        return Pool(site.input, site.output, self.window(site.input_shapes[0]), chosen)
+
+    def forward(self, site: Site) -> list[Op]:
+        return [self._pool(site)]
+
+    def backward(self, site: Site) -> list[Op]:
+        gradient, adding = site.input_gradient()
+        return [Unpool(pool=self._pool(site), delta=site.delta, output=gradient, accumulate=adding)]
+
+
+@dataclass(frozen=True)
+class MaxPool(_Pooling):
+    """The largest value in each window of `size`. Windows lie `stride` apart, or side by side."""
+
+    kind = "max_pool"
+
+
+@dataclass(frozen=True)
+class AveragePool(_Pooling):
+    """The mean of each window of `size`. Windows lie `stride` apart, or side by side."""
+
+    kind = "average_pool"
