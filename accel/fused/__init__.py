@@ -1,0 +1,1 @@
+"""Whole-training kernels for tiny nets: many members, many epochs, one launch."""

@@ -1,0 +1,183 @@
+"""The fused operation: whole epochs of full-batch Rprop for a population."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from accel.backends.cpu import host_cores
+from accel.backends.launch import GPU_LANES, Argument, KernelShape, Launch
+from accel.backends.memory import Array, Tensor
+from accel.fused.blocks import Block, Scoring
+from accel.fused.wiring import Wiring
+from accel.ops.dense import even_tile
+from accel.ops.descent import RUNNING, Descent, Status
+from accel.ops.operation import Op
+
+SUMMED_ROWS = 4096
+"""Rows are summed in runs of this many, so a launch can end after any run and change nothing."""
+ROW_PADDING = GPU_LANES
+NUMPY_ROWS = 512
+"""numpy's own runs, which divide those. BLAS has a faster path for small products."""
+CACHED_ELEMENTS = 1 << 19
+REGISTER_WEIGHTS = 128
+"""The most weights whose gradients a GPU's lane keeps in registers."""
+
+
+def _staged_lines(wiring: Wiring) -> int:
+    return (
+        wiring.weights
+        if wiring.weights <= REGISTER_WEIGHTS
+        else 1 + 2 * wiring.cells - wiring.inputs
+    )
+
+
+def by_group(wiring: Wiring, rows: int, shape: KernelShape) -> bool:
+    """Whether a member gets a work-group, and not a lane."""
+    return shape.gpu and rows >= GPU_LANES // 2 and not wiring.delayed
+
+
+def pays(wiring: Wiring, rows: int, shape: KernelShape | None) -> bool:
+    """Whether fusing beats the layered way. A larger net's members spill out of the caches."""
+    if shape is not None and by_group(wiring, rows, shape):
+        local_bytes = 4 * (_staged_lines(wiring) * (GPU_LANES + 4) + wiring.weights + 2 * GPU_LANES)
+        return wiring.weights <= 1024 and local_bytes <= shape.local_bytes
+    return wiring.weights <= 4096 and wiring.cells <= 256
+
+
+@cache
+def _threads() -> tuple[ThreadPoolExecutor, Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadPoolExecutor(host_cores()), ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class Epochs(Op):
+    """Run what `orders` says; kernels/population.h describes the arrays.
+
+    table: for `population_by_lane` [1, rows, columns]; else a tensor. Both have zero rows added
+        up to a multiple of ROW_PADDING.
+    """
+
+    wiring: Wiring
+    scoring: Scoring
+    descent: Descent
+    rows: int
+    orders: Array
+    table: Array
+    status: Tensor
+    totals: Tensor
+    state: tuple[Tensor, Tensor, Tensor, Tensor]
+
+    @property
+    def _run_rows(self) -> int:
+        return 1 if self.wiring.delayed else min(self.rows, NUMPY_ROWS)
+
+    @property
+    def _block_members(self) -> int:
+        neurons = self.wiring.cells - self.wiring.inputs
+        return max(1, CACHED_ELEMENTS // (neurons * self._run_rows))
+
+    def _sum_rows(
+        self,
+        blocks: dict[tuple[int, int], Block],
+        folds: np.ndarray,
+        weights: np.ndarray,
+        totals: np.ndarray,
+    ) -> None:
+        """Add the ordered rows to totals [members, weights + 1 + delayed]."""
+        (_, first, end), wiring, size = (
+            self.orders.data[0].tolist(),
+            self.wiring,
+            self.wiring.weights,
+        )
+        gradient, delayed = np.empty_like(weights), len(wiring.delayed)
+        width = even_tile(len(weights), self._block_members)
+        if first == 0:
+            totals[...] = 0
+        for start in range(first, end, self._run_rows):
+            table = self.table.data[0, 0, :, start : min(start + self._run_rows, end)]
+            inputs, targets = table[: wiring.inputs + 1].copy(), table[wiring.inputs : -2]
+            inputs[-1] = 1
+            weighted = folds.max() >= 0 or (table[-2] != 1).any()
+            for some in (slice(n, n + width) for n in range(0, len(weights), width)):
+                if (sizes := (len(weights[some]), table.shape[1])) not in blocks:
+                    blocks[sizes] = Block(wiring, self.scoring, *sizes, weights.dtype)
+                block = blocks[sizes]
+                row_weights = table[-2] * (table[-1] != folds[some, None]) if weighted else None
+                if delayed:
+                    block.values[:delayed, :, 0] = totals[some, size + 1 :].T
+                totals[some, size] += block.sums(
+                    weights[some], inputs, targets, row_weights, gradient[some]
+                )
+                if delayed:
+                    totals[some, size + 1 :] = block.values[:delayed, :, 0].T
+            totals[:, :size] += gradient
+
+    def _run_members(self, members: np.ndarray) -> None:
+        tensors = [tensor.data[0, 0] for tensor in (self.status, self.totals, *self.state)]
+        status, totals, *parts = arrays = [np.ascontiguousarray(t[:, members].T) for t in tensors]
+        (epochs, _, end), wiring, state = self.orders.data[0].tolist(), self.wiring, tuple(parts)
+        gradient, cost = totals[:, : wiring.weights], totals[:, wiring.weights]
+        blocks: dict[tuple[int, int], Block] = {}
+        self.descent.begin(status, state)
+        with np.errstate(all="ignore"):
+            for _ in range(epochs):
+                self._sum_rows(blocks, status[:, Status.FOLD], state[0], totals)
+                if end == self.rows:
+                    self.descent.advance(status, cost, gradient, state, wiring.decayed)
+                if not (status[:, Status.STATE] == RUNNING).any():
+                    break
+        for tensor, array in zip(tensors, arrays, strict=True):
+            tensor[:, members] = array.T
+
+    def run(self) -> None:
+        running = np.flatnonzero(self.status.data[0, 0, Status.STATE] == RUNNING)
+        # With less than a block each, threads would only wait for the interpreter's lock.
+        threads = min(host_cores(), len(running) // self._block_members)
+        if threads > 1:
+            pool, controller = _threads()
+            with controller.limit(limits=1, user_api="blas"):
+                list(pool.map(self._run_members, np.array_split(running, threads)))
+        elif len(running):
+            self._run_members(running)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        wiring, memory, members = self.wiring, self.table.memory, self.status.rows
+        constants = {
+            "wiring": wiring,
+            "objectives": self.scoring,
+            "even_tile": even_tile,
+            "INPUTS": wiring.inputs,
+            "OUTPUTS": len(wiring.outputs),
+            "CELLS": wiring.cells,
+            "WEIGHTS": wiring.weights,
+            "DECAYED": wiring.decayed,
+            "DELAYED": len(wiring.delayed),
+            "SUMMED_ROWS": SUMMED_ROWS,
+        }
+        arguments: list[Argument] = [
+            self.rows,
+            self.orders,
+            self.table,
+            self.status,
+            self.totals,
+            *self.state,
+        ]
+        if by_group(wiring, self.rows, shape):
+            constants |= {"TILE": 1, "STAGED_LINES": _staged_lines(wiring)}
+            constants["IN_REGISTERS"] = wiring.weights <= REGISTER_WEIGHTS
+            arguments.append(memory.holding(np.array([wiring.synapses()]), np.int32))
+            kernel, groups = "population_by_group", members
+        else:
+            tile = 1 if wiring.delayed else 8 if shape.registers == 32 and not shape.gpu else 4
+            constants |= {"TILE": tile, "most": min(8, shape.registers * 3 // 4 // tile)}
+            arguments.append(memory.tensor(1, 1, wiring.weights, members))
+            kernel, groups = "population_by_lane", self.status.blocks
+        size = shape.lanes if shape.gpu else 1
+        return [
+            Launch(kernel, shape, groups, size, arguments + self.descent.arguments(), constants)
+        ]

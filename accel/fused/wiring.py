@@ -1,0 +1,131 @@
+"""A net as single neurons: the form from which fused kernels are generated."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from accel.layers import INPUT, Activation, Concatenate, Delay, Dense, Flatten, Net, Node, Select
+from accel.ops.costs import Head
+from accel.ops.functions import LINEAR, SOFTMAX, Function, function_of
+
+
+@dataclass(frozen=True)
+class Run:
+    """`count` neighbouring cells from `start`, which are a bundle's sources from `place`."""
+
+    place: int
+    start: int
+    count: int
+    is_input: bool
+    learns: bool
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Neurons that read the same sources and share a function; their cells start at `start`.
+
+    `weights` and `bias` are offsets in the net's parameters. Without weights, each neuron takes
+    one source as its sum.
+    """
+
+    start: int
+    size: int
+    sources: tuple[int, ...]
+    function: Function
+    weights: int | None = None
+    bias: int | None = None
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Each value of a row has a numbered cell: the inputs, the delayed values, then the bundles.
+
+    delayed: for each delayed cell, the cell whose value it takes from the row before.
+    outputs: the cells that hold the sums under `heads`.
+    """
+
+    inputs: int
+    delayed: tuple[int, ...]
+    bundles: tuple[Bundle, ...]
+    outputs: tuple[int, ...]
+    heads: tuple[Head, ...]
+    weights: int
+    decayed: int
+
+    @property
+    def first_neuron(self) -> int:
+        return self.inputs + len(self.delayed)
+
+    @property
+    def cells(self) -> int:
+        return self.bundles[-1].start + self.bundles[-1].size
+
+    def runs(self, bundle: Bundle) -> list[Run]:
+        """A bundle's sources, as runs of one kind."""
+
+        def key(pair: tuple[int, int]) -> tuple[int, bool, bool]:
+            place, cell = pair
+            return cell - place, cell < self.inputs, cell >= self.first_neuron
+
+        groups = [(kind, list(run)) for kind, run in groupby(enumerate(bundle.sources), key)]
+        return [Run(*run[0], len(run), *kind[1:]) for kind, run in groups]
+
+    @cached_property
+    def is_chain(self) -> bool:
+        """Whether each neuron is read once at most, so that no gradient needs adding to."""
+        reads = [c for b in self.bundles for c in b.sources if c >= self.first_neuron]
+        reads += self.outputs
+        return sorted(reads) == list(range(self.first_neuron, self.cells))
+
+    def synapses(self) -> list[tuple[int, int]]:
+        """For each weight, (the cell that it reads, its neuron's cell). A bias reads -1."""
+        ends = [(0, 0)] * self.weights
+        for bundle in self.bundles:
+            cells = range(bundle.start, bundle.start + bundle.size)
+            for offset, sources in ((bundle.weights, bundle.sources), (bundle.bias, (-1,))):
+                if offset is not None:
+                    pairs = [(source, cell) for source in sources for cell in cells]
+                    ends[offset : offset + len(pairs)] = pairs
+        return ends
+
+
+def _bundle(net: Net, node: Node, start: int, sources: list[int], function: Function) -> Bundle:
+    slots = (net.slots.get(f"{node.name}.{name}") for name in ("weights", "bias"))
+    weights, bias = (slot.start if slot else None for slot in slots)
+    size = math.prod(net.shapes[node.name])
+    return Bundle(start, size, tuple(sources), function, weights, bias)
+
+
+def wiring_of(net: Net) -> Wiring | None:
+    """The neurons of a net of dense layers and plain wiring; None for any other net."""
+    delays = [node for node in net.nodes.values() if isinstance(node.layer, Delay)]
+    if net.sequence != bool(delays) or net.readers(net.output) or not net.slots:
+        return None
+    free = inputs = math.prod(net.input_shape)
+    cells = {INPUT: list(range(inputs))}
+    for node in delays:
+        cells[node.name] = list(range(free, free := free + net.shapes[node.name][0]))
+    bundles = []
+    for node in (node for stage in net.stages for node in stage.nodes):
+        layer, last = node.layer, node.name == net.output
+        if isinstance(layer, Delay) and layer.constant:
+            continue
+        sources = [cell for name in node.inputs for cell in cells.get(name, ())]
+        if isinstance(layer, Concatenate | Flatten) or (last and layer.heads(net.output_shape)):
+            cells[node.name] = sources
+        elif isinstance(layer, Select):
+            cells[node.name] = [sources[feature] for feature in layer.features]
+        elif isinstance(layer, Dense | Activation) and (last or layer.function != SOFTMAX):
+            function = LINEAR if last else function_of(layer.function)
+            bundles.append(_bundle(net, node, free, sources, function))
+            cells[node.name] = list(range(free, free := free + bundles[-1].size))
+        else:
+            return None
+    outputs = tuple(cells[net.output])
+    shared = any(node.layer.shares_with for node in net.nodes.values())
+    if shared or len(set(outputs)) < len(outputs) or min(outputs) < bundles[0].start:
+        return None
+    delayed = tuple(cell for node in delays for cell in cells[node.inputs[0]])
+    decayed = sum(slot.parameter.size for slot in net.slots.values() if slot.parameter.decayed)
+    return Wiring(inputs, delayed, tuple(bundles), outputs, net.heads, net.size, decayed)
