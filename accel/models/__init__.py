@@ -1,0 +1,1 @@
+"""Models: a net with its weights and the coding of its data; and their files."""

@@ -1,0 +1,69 @@
+"""A caller's arrays as rows, for a model that has no codec."""
+
+from typing import Any
+
+import numpy as np
+
+from accel.data import Rows
+from accel.errors import DataError
+from accel.layers.net import Net
+from accel.ops.functions import SOFTMAX
+
+
+def _numbers(what: str, values: Any) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(values, np.float32)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"the {what} must be an array of numbers: {error}") from None
+
+
+def _padded(sequences: Any, fill: float) -> np.ndarray:
+    """Sequences of unequal length as [rows, steps, ...]."""
+    arrays = [_numbers("sequences", sequence) for sequence in sequences]
+    if len({array.shape[1:] for array in arrays}) > 1:
+        raise DataError("the sequences differ in the size of a step")
+    shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
+    padded = np.full(shape, fill, np.float32)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
+    return padded
+
+
+def net_targets(net: Net, targets: Any) -> np.ndarray:
+    """Targets with one number for each output. For a softmax they may be class numbers."""
+    y = np.atleast_1d(_numbers("targets", targets))
+    leading = 2 if net.timed[net.output] else 1
+    if np.isinf(y).any():
+        raise DataError("the targets hold an infinity; use NaN for a missing one")
+    one_each = y.ndim == leading or y.shape[leading:] == (1,)
+    if not one_each or net.outputs == 1 or net.heads[0].activation != SOFTMAX:
+        return y[..., None] if y.ndim == leading else y
+    y = y.reshape(*y.shape[:leading], 1)
+    if not np.isin(y[~np.isnan(y)], np.arange(net.outputs)).all():
+        raise DataError(f"class numbers must be whole, from 0 to {net.outputs - 1}")
+    return np.where(np.isnan(y), y, y == np.arange(net.outputs))
+
+
+def rows_of_arrays(net: Net, x: Any, y: Any, weight: Any, lengths: Any) -> Rows:
+    """Numbers are taken as they are. Sequences may be a list, of unequal lengths."""
+    if net.sequence and isinstance(x, list | tuple) and len(x):
+        lengths = [len(sequence) for sequence in x] if lengths is None else lengths
+        x = _padded(x, 0.0)
+        if isinstance(y, list | tuple) and net.timed[net.output]:
+            y = _padded(y, np.nan)
+    x = np.atleast_1d(_numbers("inputs", x))
+    leading = 2 if net.sequence else 1
+    if x.ndim == leading and net.input_shape == (1,):
+        x = x[..., None]
+    elif x.ndim == leading:
+        x = x[None]
+    if lengths is not None:
+        lengths = np.asarray(lengths, np.int64)
+        if x.ndim > 2 and lengths.shape == x.shape[:1]:  # the padding may hold anything
+            x = np.where((np.arange(x.shape[1])[:, None] < lengths), x.T, 0).T
+    if x.size and not (np.isfinite(x.min()) and np.isfinite(x.max())):
+        raise DataError("the inputs hold a value that is missing, or too large for float32")
+    if weight is not None and (weight := _numbers("weights", weight)).shape != x.shape[:1]:
+        raise DataError(f"give one weight for each of the {len(x)} rows")
+    return Rows(x, None if y is None else net_targets(net, y), weight, lengths)

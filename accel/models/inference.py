@@ -1,0 +1,50 @@
+"""Running a net forwards over any number of rows, in bounded memory."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from accel.backends.device import Device
+from accel.backends.memory import Array, Memory
+from accel.data.rows import Rows
+from accel.layers.feed import Feed, steps_of
+from accel.layers.net import Net
+from accel.layers.plan import Plan
+
+RESIDENT_BYTES = 1 << 26
+
+
+def forward_batch(net: Net, members: int, steps: int, rows: int, device: Device) -> int:
+    """The rows to take at a time: enough to fill the device, and few enough for its caches."""
+    row_bytes = 4 * members * steps * sum(map(math.prod, net.shapes.values()))
+    budget, most = (1 << 29, 16384) if device.is_gpu else (1 << 23, 2048)
+    return min(rows, max(32, min(most, budget // row_bytes // 32 * 32)))
+
+
+def forward_plan(net: Net, weights: Array, rows: Rows) -> Plan:
+    """A plan for predicting from `rows`."""
+    steps = steps_of(net, rows)
+    batch = forward_batch(net, weights.members, steps, len(rows), weights.memory.device)
+    return Plan(net, weights, batch, steps)
+
+
+def member_outputs(
+    net: Net, weights: np.ndarray, rows: Rows, device: Device
+) -> Iterator[np.ndarray]:
+    """Batch by batch, [members, rows, outputs] or, for sequences, [members, rows, steps, outputs].
+
+    Steps past a sequence's length are zeros.
+    """
+    plan = forward_plan(net, Memory(device).holding(weights), rows)
+    feed = Feed(plan, rows, scored=False, most_bytes=RESIDENT_BYTES)
+    program = device.record(feed.operations + plan.forward())
+    for step in range(feed.epoch_steps):
+        feed.run(program, 1)
+        taken = feed.batch_rows(step)
+        outputs = plan.output.read()[..., : taken.stop - taken.start].transpose(0, 3, 1, 2)
+        if not net.timed[net.output]:
+            outputs = outputs[:, :, 0]
+        elif rows.lengths is not None:
+            outputs[:, np.arange(plan.steps) >= rows.lengths[taken, None]] = 0
+        yield outputs

@@ -1,0 +1,63 @@
+"""A net one step at a time, with any state kept on the device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from accel.backends.device import Device
+from accel.backends.memory import Memory
+from accel.data import Rows
+from accel.errors import DataError
+from accel.layers.layer import shape_text, whole
+from accel.layers.net import Net
+from accel.layers.plan import Plan
+from accel.models.model import Model
+
+
+class Stepper:
+    """Runs `rows` sequences side by side, in the net's own numbers and in constant memory."""
+
+    def __init__(self, net: Net, weights: np.ndarray, device: Device, rows: int = 1) -> None:
+        self.weights = Memory(device).holding(weights)
+        self.plan = plan = Plan(net, self.weights, whole("rows", rows))
+        plan.lengths.write(1)
+        self._step = device.record(plan.forward() + plan.carry())
+        self.reset = device.record(plan.reset())
+        """Forget the state."""
+
+    def as_rows(self, values: Any, features: int, what: str) -> np.ndarray:
+        """One step's values as [rows, features]."""
+        given = np.asarray(values, np.float32)
+        if given.size != self.plan.rows * features:
+            wanted = shape_text((self.plan.rows, features))
+            raise DataError(f"a step's {what} are {wanted}, not {shape_text(given.shape or (1,))}")
+        return given.reshape(self.plan.rows, features)
+
+    def step(self, x: Any) -> np.ndarray:
+        """Feed one step. Gives [members, rows, outputs]."""
+        inputs = self.as_rows(x, self.plan.input.features, "inputs")
+        if not np.isfinite(inputs).all():
+            raise DataError("a step's inputs must be finite")
+        self.plan.input.write(inputs.T)
+        self._step()
+        return self.plan.output.read()[:, 0].swapaxes(1, 2)
+
+
+class OrderedModel(Model):
+    """A net whose rows are the steps of one sequence, as with recurrent synapses."""
+
+    kind = "ordered"
+
+    def rows(self, x: Any, y: Any = None, weight: Any = None, lengths: Any = None) -> Rows:
+        if self.codec is not None or isinstance(x, Rows):
+            return super().rows(x, y, weight)
+        inputs = np.asarray(x, np.float32).reshape(-1, *self.net.input_shape)
+        targets = None if y is None else np.asarray(y, np.float32).reshape(len(inputs), -1)
+        return Rows(inputs, targets, None if weight is None else np.asarray(weight, np.float32))
+
+    def plan_rows(self, rows: Rows) -> Rows:
+        return Rows(rows.x[None], None if rows.y is None else rows.y[None])
+
+    def member_outputs(self, rows: Rows) -> Iterator[np.ndarray]:
+        return map(Stepper(self.net, self.weights, self.device).step, rows.x)
