@@ -1,0 +1,98 @@
+"""Predicting from a stream, and learning from it, as it arrives."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from accel.errors import AccelError, DivergedError
+from accel.layers.plan import Plan
+from accel.models.model import Model
+from accel.models.stepper import Stepper
+from accel.ops.clock import Tick, Time
+from accel.ops.reduce import Copy
+from accel.ops.rprop import Rprop
+from accel.training.optimizer import Optimizer
+from accel.training.recipe import Recipe
+
+USUAL_TRUNCATE = 16
+
+
+class _Learner:
+    """Collects `truncate` steps, then goes over them again to update the weights."""
+
+    def __init__(self, model: Model, live: Plan, recipe: Recipe) -> None:
+        if not model.net.timed[model.net.output]:
+            raise AccelError("to learn from a stream, a net must give an output at every step")
+        steps, self._model = recipe.truncate or USUAL_TRUNCATE, model
+        self.plan = plan = Plan(model.net, live.weights, live.rows, steps, training=True)
+        self.inputs = np.zeros((steps, plan.input.features, live.rows), np.float32)
+        self.targets = np.full((steps, plan.output.features, live.rows), np.nan, np.float32)
+        self.count = 0
+        plan.keys.write(model.keys[:, None])
+        plan.lengths.write(steps)
+        plan.row_weights.write(1 / steps)
+        plan.clock.part(Time.ROWS, 3).write([live.rows, 1, 1])
+        learning = [Tick(plan.clock), *plan.forward(scored=True), *plan.score(model.loss)]
+        learning += plan.backward() + Optimizer(plan, recipe).operations
+        record = plan.memory.device.record
+        self._update = record(learning)
+        self.begin = record([Copy(*pair) for pair in zip(live.carried, plan.carried, strict=True)])
+
+    def flush(self) -> None:
+        """Learn from the steps so far. Those not yet seen have no targets, so change nothing."""
+        if not np.isnan(self.targets).all():
+            self.plan.input.write(self.inputs)
+            self.plan.targets.write(self.targets)
+            self._update()
+            weights = self.plan.weights.read()
+            if not np.isfinite(weights).all():
+                self.plan.weights.write(self._model.weights)
+                raise DivergedError("learning diverged; start a new stream with a smaller lr")
+            self._model.weights = weights
+        self.targets[:], self.count = np.nan, 0
+
+
+class Stream:
+    """Feeds a sequence model one step at a time, in the net's own numbers and constant memory.
+
+    With a `recipe`, steps may come with targets. Every `recipe.truncate` steps the model's
+    weights are then updated, by backpropagation through those steps.
+    """
+
+    def __init__(self, model: Model, recipe: Recipe | None = None, *, rows: int = 1) -> None:
+        if not model.net.sequence:
+            raise AccelError("a stream needs a net for sequences; make it with sequence=True")
+        self._stepper = Stepper(model.net, model.weights, model.device, rows)
+        self._learner = None
+        if recipe is not None:
+            if recipe.schedule not in (None, "constant") or isinstance(recipe.rule, Rprop):
+                raise AccelError("a stream has no end, so it takes neither a schedule nor Rprop")
+            constant = replace(recipe, schedule="constant").settled(rows)
+            self._learner = _Learner(model, self._stepper.plan, constant)
+
+    def step(self, x: Any, y: Any = None) -> np.ndarray:
+        """The members' mean output for one step: [outputs], or [rows, outputs] for 2-D `x`.
+
+        It is made before anything is learnt from the target `y`.
+        """
+        stepper, learner = self._stepper, self._learner
+        if y is not None and learner is None:
+            raise AccelError("give the stream a recipe, for it to learn from targets")
+        targets = None if y is None else stepper.as_rows(y, stepper.plan.output.features, "targets")
+        if learner is not None and learner.count == 0:
+            learner.begin()
+        outputs = stepper.step(x).mean(axis=0)
+        if learner is not None:
+            learner.inputs[learner.count] = np.reshape(x, (stepper.plan.rows, -1)).T
+            learner.targets[learner.count] = np.nan if targets is None else targets.T
+            learner.count += 1
+            if learner.count == len(learner.inputs):
+                learner.flush()
+        return outputs if np.ndim(x) > 1 or len(outputs) > 1 else outputs[0]
+
+    def reset(self) -> None:
+        """End the sequence: learn from its last steps, and forget the state."""
+        if self._learner is not None:
+            self._learner.flush()
+        self._stepper.reset()

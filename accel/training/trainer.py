@@ -1,0 +1,144 @@
+"""A model in training: everything is on the device, and the host only counts steps."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from accel.backends.device import Device
+from accel.backends.memory import Array, Memory
+from accel.data import Rows
+from accel.errors import DataError
+from accel.layers.feed import Feed, steps_of
+from accel.layers.plan import Plan
+from accel.models.inference import forward_plan
+from accel.models.model import Model
+from accel.ops.operation import Op
+from accel.ops.reduce import clear
+from accel.training.optimizer import Optimizer
+from accel.training.recipe import Recipe
+
+
+def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
+    """The forward pass and the loss. Rows without targets are their own."""
+    if rows.y is None and plan.input.shape != plan.output.shape:
+        raise DataError("there are no targets to train on")
+    targets = plan.input if rows.y is None else plan.targets
+    return plan.forward(scored=True) + plan.score(model.loss, targets)
+
+
+def summed_totals(plan: Plan) -> np.ndarray:
+    """[members]: the costs that a plan has added up."""
+    return plan.totals.read().sum(axis=(1, 2, 3), dtype=np.float64)
+
+
+class Trainer:
+    """Trains a copy of a model's weights on `device`. Nothing crosses to the host in an epoch.
+
+    most_bytes: the most device memory to use for rows; more are streamed.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        rows: Rows,
+        recipe: Recipe,
+        device: Device,
+        most_bytes: int | None = None,
+    ) -> None:
+        started, rows = time.perf_counter(), model.plan_rows(rows)
+        steps = steps_of(model.net, rows)
+        self.model, self.rows, self.device = model, rows, device
+        self.recipe = recipe = recipe.settled(len(rows))
+        assert recipe.batch and recipe.epochs
+        self.weights = Memory(device).array(model.members, model.net.size)
+        self.plan = plan = Plan(
+            model.net, self.weights, recipe.batch, steps, training=True, truncate=recipe.truncate
+        )
+        step = self.gradient_operations()
+        self.optimizer = Optimizer(plan, recipe)
+        self.feed = Feed(
+            plan,
+            rows,
+            shuffle=recipe.shuffle,
+            seed=recipe.seed,
+            epochs=recipe.epochs,
+            most_bytes=most_bytes,
+        )
+        self._step = device.record_loop(self.feed.operations + step + self.optimizer.operations)
+        self._clear_totals = device.record([clear(plan.totals)])
+        self._earlier_costs = np.zeros(model.members)
+        plan.keys.write(model.keys[:, None])
+        if device.shape is not None:
+            self._rehearse()
+        self.weights.write(model.weights)
+        self.compile_seconds = time.perf_counter() - started
+
+    def gradient_operations(self) -> list[Op]:
+        """From a batch to `plan.gradients` and `plan.totals`. Other ways to learn override it."""
+        return scoring(self.model, self.plan, self.rows) + self.plan.backward()
+
+    def _rehearse(self) -> None:
+        """Drivers finish compiling at the first launch. Take a step, and forget it."""
+        self.feed.run_loop(self._step, 1)
+        self.feed.seek(0)
+        self._clear_totals()
+        for array in self.optimizer.state.values():
+            array.write(0)
+
+    @property
+    def step(self) -> int:
+        """The steps taken, over all epochs."""
+        return self.feed.step
+
+    @property
+    def steps_left_in_epoch(self) -> int:
+        return self.feed.epoch_steps - self.step % self.feed.epoch_steps
+
+    def run(self, steps: int) -> np.ndarray:
+        """Take steps, within one epoch. Gives each member's mean loss over the epoch so far."""
+        if self.step % self.feed.epoch_steps == 0:
+            self._clear_totals()
+            self._earlier_costs[:] = 0
+        self.feed.run_loop(self._step, steps)
+        costs = self._earlier_costs + summed_totals(self.plan)
+        return costs / self.feed.batch_rows(self.step - 1).stop
+
+    def run_epoch(self) -> np.ndarray:
+        """Finish the epoch. Gives each member's mean loss."""
+        return self.run(self.steps_left_in_epoch)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that `restore` needs to go on from here, on any device."""
+        return {name: array.read() for name, array in self.optimizer.state.items()} | {
+            "weights": self.weights.read(),
+            "costs": self._earlier_costs + summed_totals(self.plan),
+            "step": np.array([self.step]),
+        }
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go on from a `state`."""
+        for name, array in (self.optimizer.state | {"weights": self.weights}).items():
+            array.write(state[name])
+        self._clear_totals()
+        self._earlier_costs[:] = state["costs"]
+        self.feed.seek(int(state["step"][0]))
+
+
+class Validator:
+    """Measures weights that are on a device against rows that stay there."""
+
+    def __init__(self, model: Model, weights: Array, rows: Rows) -> None:
+        device, rows = weights.memory.device, model.plan_rows(rows)
+        self._plan = plan = forward_plan(model.net, weights, rows)
+        operations = scoring(model, plan, rows)
+        self._feed = Feed(plan, rows)
+        self._step = device.record(self._feed.operations + operations)
+        self._clear_totals = device.record([clear(plan.totals)])
+
+    def losses(self) -> np.ndarray:
+        """Each member's mean loss."""
+        self._clear_totals()
+        self._feed.seek(0)
+        self._feed.run(self._step, self._feed.epoch_steps)
+        return summed_totals(self._plan) / self._feed.rows

@@ -1,0 +1,187 @@
+"""Training by hand: a forward pass, a backward pass and an update, each when you say."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accel.backends.device import Device
+from accel.backends.memory import Array, Memory, Tensor
+from accel.data import Rows
+from accel.errors import AccelError, choose
+from accel.layers.feed import step_weights, steps_of
+from accel.layers.layer import shape_text
+from accel.layers.net import INPUT
+from accel.layers.plan import Plan
+from accel.models.arrays import net_targets
+from accel.models.model import Model
+from accel.ops.clock import Time
+from accel.ops.reduce import Copy, clear
+from accel.ops.rprop import Rprop
+from accel.training.optimizer import Optimizer
+from accel.training.recipe import Recipe
+from accel.training.trainer import summed_totals
+
+
+class _Passes:
+    """The programs for one size of batch."""
+
+    def __init__(self, plan: Plan, model: Model, total: Array) -> None:
+        record, self.plan = plan.memory.device.record, plan
+        plan.keys.write(model.keys[:, None])
+        self.stages = [record(plan.stage_forward(stage)) for stage in plan.net.stages]
+        adding = [Copy(plan.gradients, total, keep=1.0)]
+        self.from_gradient = record(plan.backward(scored=False) + adding)
+        # The loss needs the last sums, which the output function has overwritten. Making them
+        # again must not move any running statistics, and the outputs are put back afterwards.
+        outputs = plan.memory.tensor(
+            plan.members, plan.output.steps, plan.output.features, plan.rows
+        )
+        weights = plan.memory.array(plan.members, plan.net.size)
+        kept = [(plan.output, outputs), (plan.weights, weights)]
+        self.from_loss = record(
+            [Copy(live, spare) for live, spare in kept]
+            + plan.stage_forward(plan.net.stages[-1], scored=True)
+            + [clear(plan.totals), *plan.score(model.loss), *plan.backward(), *adding]
+            + [Copy(spare, live) for live, spare in kept]
+        )
+
+
+class Workbench:
+    """A model on its device, one batch at a time. Every array has a leading `members` axis.
+
+    Gradients add up until `apply` uses them. The model's own weights follow each `apply`, and
+    changes made to them are picked up by the next `forward`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        recipe: Recipe | None = None,
+        *,
+        training: bool = True,
+        device: Device | None = None,
+    ) -> None:
+        recipe = recipe or Recipe()
+        if recipe.schedule not in (None, "constant"):
+            raise AccelError("a workbench has no schedule, since the number of steps is not known")
+        if isinstance(rule := recipe.rule, Rprop) and rule.variant == "irprop+":
+            raise AccelError("irprop+ needs the loss of all rows; on a workbench use irprop-")
+        self.model, self._training, self._truncate = model, training, recipe.truncate
+        self._device = device or model.device
+        self._weights = Memory(self._device).holding(model.weights)
+        self._updating = plan = Plan(model.net, self._weights, 1)
+        constant = replace(recipe, schedule="constant").settled(1)
+        self._optimizer = Optimizer(plan, constant)
+        self._update = self._device.record([*self._optimizer.operations, clear(plan.gradients)])
+        self._passes: _Passes | None = None
+        self._rows: Rows | None = None
+        self._batches = self._updates = 0
+
+    @property
+    def _now(self) -> _Passes:
+        if self._passes is None:
+            raise AccelError("run `forward` first")
+        return self._passes
+
+    def _read(self, tensor: Tensor, name: str) -> np.ndarray:
+        net, values = self.model.net, tensor.read().transpose(0, 3, 1, 2)
+        values = np.broadcast_to(values, (self.model.members, *values.shape[1:]))
+        leading = values.shape[:3] if net.timed[name] else values.shape[:2]
+        return values.reshape(*leading, *net.shapes[name]).copy()
+
+    def _write(self, tensor: Tensor, name: str, values: ArrayLike) -> None:
+        given, size = np.asarray(values), tensor.rows * tensor.steps * tensor.features
+        if given.size not in (size, size * tensor.members):
+            wanted = shape_text((tensor.rows, *self.model.net.shapes[name]))
+            raise AccelError(f"{name!r} holds {wanted}, not {shape_text(given.shape)}")
+        tensor.write(
+            given.reshape(-1, tensor.rows, tensor.steps, tensor.features).transpose(0, 2, 3, 1)
+        )
+
+    def forward(self, x: Any, lengths: Any = None) -> np.ndarray:
+        """Run a batch. Gives the outputs, [members, rows, *output shape]."""
+        net, rows = self.model.net, self.model.rows(x, lengths=lengths)
+        size = len(rows), steps_of(net, rows)
+        if self._passes is None or size != (self._passes.plan.rows, self._passes.plan.steps):
+            plan = Plan(
+                net,
+                self._weights,
+                *size,
+                training=self._training,
+                truncate=self._truncate,
+                input_gradient=True,
+            )
+            self._passes = _Passes(plan, self.model, self._updating.gradients)
+        self._weights.write(self.model.weights)
+        self._rows, self._batches = rows, self._batches + 1
+        plan = self._now.plan
+        self._write(plan.input, INPUT, rows.x / 255 if rows.x.dtype == np.uint8 else rows.x)
+        plan.lengths.write(plan.steps if rows.lengths is None else rows.lengths)
+        plan.clock.part(Time.STEP, 3).write([self._batches, 0, len(rows)])
+        return self.forward_from(INPUT)
+
+    def forward_from(self, name: str) -> np.ndarray:
+        """Run again what comes after a node, as after `set_activation`."""
+        net = self.model.net
+        choose("node", name, net.shapes)
+        for stage, program in zip(net.stages, self._now.stages, strict=True):
+            first = stage.nodes[0].name
+            if name in net.ancestors(first) and name not in [node.name for node in stage.nodes]:
+                program()
+        if self._training:  # batch normalisation has moved its running statistics
+            self.model.weights = self._weights.read()
+        return self.activation(net.output)
+
+    def activation(self, name: str) -> np.ndarray:
+        """A node's values in the last pass: [members, rows, *shape]."""
+        return self._read(choose("node", name, self._now.plan.values), name)
+
+    def set_activation(self, name: str, values: ArrayLike) -> None:
+        """Replace a node's values, for each member or for all alike."""
+        self._write(choose("node", name, self._now.plan.values), name, values)
+
+    def backward(self, y: Any = None, *, gradient: ArrayLike | None = None) -> np.ndarray | None:
+        """Add the last pass's gradients to those so far.
+
+        Give targets `y` in the net's own numbers, and get each member's mean loss; or give your
+        own `gradient` at the outputs.
+        """
+        passes, net, rows = self._now, self.model.net, self._rows
+        plan = passes.plan
+        if (y is None) == (gradient is None):
+            raise AccelError("give either targets or a gradient")
+        if gradient is not None:
+            self._write(plan.deltas[net.output], net.output, gradient)
+            passes.from_gradient()
+            return None
+        assert rows is not None
+        self._write(plan.targets, net.output, net_targets(net, y))
+        plan.row_weights.write(step_weights(rows, plan.row_weights.steps).T[:, None])
+        passes.from_loss()
+        return summed_totals(plan) / len(rows)
+
+    def gradient(self, name: str | None = None) -> np.ndarray:
+        """The gradient so far of a parameter, or of all as [members, net.size]."""
+        gradients = self._updating.gradients
+        if name is None:
+            return gradients.read()
+        slot = choose("parameter", name, self.model.net.slots)
+        return gradients.part(slot.start, *slot.parameter.shape).read()
+
+    def input_gradient(self) -> np.ndarray:
+        """The last backward pass's gradient at the inputs."""
+        return self._read(self._now.plan.deltas[INPUT], INPUT)
+
+    def zero_gradients(self) -> None:
+        """Forget the gradients so far."""
+        self._updating.gradients.write(0)
+
+    def apply(self) -> None:
+        """Update the weights by the gradients so far, and forget those."""
+        self._updates += 1
+        self._updating.clock.part(Time.STEP, 1).write(self._updates)
+        self._weights.write(self.model.weights)
+        self._update()
+        self.model.weights = self._weights.read()
