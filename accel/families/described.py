@@ -1,0 +1,76 @@
+"""Nets that a TOML file describes."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from accel.data import Codec
+from accel.errors import AccelError
+from accel.families.family import Family
+from accel.families.feedforward import shifting
+from accel.families.problem import Problem
+from accel.files import PathLike
+from accel.layers import INPUT, Net, Node
+from accel.layers.description import read_net, read_toml
+from accel.layers.layer import Shape, shape_text
+from accel.models.model import Model
+from accel.ops.costs import Loss
+
+
+def line_by_line(codec: Codec) -> Shape:
+    """The shape of one step, when a net for sequences reads images."""
+    if len(codec.image_shape) != 3:
+        raise AccelError("a recurrent net reads images line by line, or a table with --window N")
+    return (codec.image_shape[0] * codec.image_shape[2],)
+
+
+def net_from_file(path: PathLike, described: dict[str, Any], shape: Shape) -> Net:
+    """The net that a file describes, for rows or steps of `shape`."""
+    try:
+        net = read_net(
+            {k: v for k, v in described.items() if k not in ("loss", "model", "train")}, shape
+        )
+        if net.input_shape != shape and not _same_values(net.input_shape, shape):
+            raise AccelError(
+                f"its input is {shape_text(net.input_shape)} and the data is {shape_text(shape)}; "
+                "leave the input out, or start with a pad or reshape layer"
+            )
+    except AccelError as error:
+        raise AccelError(f"{path}: {error}") from None
+    return net
+
+
+def preceded(net: Net, first: Node) -> Net:
+    """The net with one more node, which comes between the input and all that read it."""
+    nodes = [
+        replace(node, inputs=[first.name if name == INPUT else name for name in node.inputs])
+        for node in net.nodes.values()
+    ]
+    return Net(net.input_shape, [first, *nodes], sequence=net.sequence, output=net.output)
+
+
+def _same_values(one: Shape, other: Shape) -> bool:
+    return prod(one) == prod(other) and 1 in (len(one), len(other))
+
+
+@dataclass(frozen=True)
+class Described(Family):
+    """The layers listed in a TOML file, which may also name the `loss`."""
+
+    path: PathLike
+    loss: Loss | None = None
+    shift: int | None = None
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        codec, described = problem.codec, read_toml(self.path)
+        shape = line_by_line(codec) if described.get("sequence") is True else codec.input_shape
+        net = net_from_file(self.path, described, shape)
+        if net.outputs != codec.outputs or net.timed[net.output]:
+            gives = shape_text(net.output_shape) + " at each step" * net.timed[net.output]
+            raise AccelError(
+                f"{self.path}: layer {net.output!r} gives {gives}, "
+                f"and the targets take {codec.outputs}"
+            )
+        for layer in shifting(codec, self.shift):
+            net = preceded(net, Node("shifted", layer))
+        return Model(net, self.loss or described.get("loss"), codec=codec, **model)

@@ -1,0 +1,62 @@
+"""Rosenblatt's perceptron, with its threshold rule."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+from accel.data import Rows
+from accel.errors import DataError
+from accel.families.family import Family
+from accel.families.problem import Problem
+from accel.layers import Concatenate, Dense, Net, Node, OneMinus
+from accel.models.model import Model
+from accel.ops.formula import Formula
+from accel.ops.functions import Function
+from accel.training.history import History
+from accel.training.loop import Hooks
+from accel.training.recipe import Recipe
+
+# With a slope of 1, plain descent on the squared error is the rule w += rate (t - y) x.
+THRESHOLD = Function("threshold", Formula("1 if x > 0 else 0"), Formula("1"))
+MOST_UPDATES = 200_000
+
+
+@dataclass(frozen=True)
+class Perceptron(Family):
+    """One threshold unit for two classes, or one for each of more.
+
+    It stops once no row is wrong. Failing that, it keeps the epoch with the fewest mistakes.
+    """
+
+    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
+        epochs = min(max(MOST_UPDATES // len(problem.train), 5), 1000)
+        usual = {"optimizer": "sgd", "momentum": 0.0, "lr": 0.1, "schedule": "constant"}
+        return Recipe.over(usual | {"batch": 1, "epochs": epochs}, given)
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        codec = problem.codec
+        if [target.kind for target in codec.targets] != ["class"]:
+            raise DataError("a perceptron learns one target of classes; try --task classify")
+        nodes = [Node("unit", Dense(codec.outputs, THRESHOLD))]
+        if codec.outputs == 2:
+            both = Node("classes", Concatenate(), ("off", "unit"))
+            nodes = [Node("unit", Dense(1, THRESHOLD)), Node("off", OneMinus()), both]
+        return Model(Net(codec.input_shape, nodes), "mse", codec=codec, **model)
+
+    def train(
+        self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks
+    ) -> History:
+        def separated(history: History) -> bool:
+            return not history.train_losses[-1].any()
+
+        stopping = replace(hooks, after_epoch=separated)
+        history = super().train(model, rows, validation or rows, recipe, stopping)
+        model.about["separated"] = bool((model.outputs(rows) == rows.y).all())
+        if not model.about["separated"]:
+            logging.getLogger("accel").warning(
+                "found no separating line in %d epochs; try --model mlp", history.epochs
+            )
+        return history
+
+    def findings(self, model: Model) -> dict[str, Any]:
+        return {"separated": model.about["separated"]}

@@ -1,0 +1,53 @@
+"""Recurrent nets that read images line by line."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from accel.families.described import line_by_line
+from accel.families.family import Family, output_layers, sizes, usual_rule
+from accel.families.problem import Problem
+from accel.layers import GRU, LSTM, Clockwork, Dropout, Layer, Net
+from accel.models.model import Model
+from accel.ops.costs import Loss
+from accel.ops.functions import Activation
+from accel.training.recipe import Recipe
+
+CELLS = {"lstm": LSTM, "gru": GRU, "cwrnn": Clockwork}
+
+
+def stack(cell: str, hidden: Sequence[int], dropout: float = 0.0) -> list[Layer]:
+    """Recurrent layers, of which the last gives only its last state."""
+    widths = sizes(hidden)
+    layers: list[Layer] = []
+    for place, size in enumerate(widths, 1):
+        extra = {"modules": min(size, 4)} if cell == "cwrnn" else {}
+        layers.append(CELLS[cell](size, place < len(widths), **extra))
+        layers += [Dropout(dropout)] if dropout else []
+    return layers or [CELLS[cell](0)]
+
+
+def recurrent_recipe(given: dict[str, Any]) -> Recipe:
+    """Clipping lets Adam take twice its usual steps."""
+    usual = {"lr": 0.01} if usual_rule(given) else {}
+    return Recipe.over({"clip": 1.0} | usual, given)
+
+
+@dataclass(frozen=True)
+class Recurrent(Family):
+    """A stack of `cell` layers, then the outputs."""
+
+    cell: str
+    hidden: Sequence[int] = (64,)
+    output: Activation | None = None
+    loss: Loss | None = None
+    dropout: float = 0.0
+
+    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
+        return recurrent_recipe(given)
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        codec = problem.codec
+        last, loss = output_layers(codec, self.loss, self.output)
+        layers = stack(self.cell, self.hidden, self.dropout) + last
+        return Model(Net(line_by_line(codec), layers, sequence=True), loss, codec=codec, **model)

@@ -1,0 +1,1 @@
+"""Charts and pictures. They need matplotlib, which is imported only to draw."""

@@ -1,0 +1,68 @@
+"""Where a model goes wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from accel.data import Codec, Rows
+from accel.files import PathLike
+from accel.models.scores import confusion, target_runs
+from accel.plots.canvas import figure, show_image
+
+MISTAKES = (4, 6)
+MOST_LABELLED = 25
+
+
+def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
+    axes.imshow(np.sqrt(counts), cmap="Blues")
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(labels) <= MOST_LABELLED:
+        axes.set_xticks(range(len(labels)), labels, rotation=45 * (max(map(len, labels)) > 3))
+        axes.set_yticks(range(len(labels)), labels)
+        for row, column in np.argwhere(counts):
+            colour = "white" if counts[row, column] > counts.max() / 3 else "black"
+            axes.text(
+                column, row, counts[row, column], ha="center", va="center", color=colour, size=8
+            )
+
+
+def _mistakes(
+    panel: Any, images: np.ndarray, outputs: np.ndarray, y: np.ndarray, labels: list[str]
+) -> None:
+    true, said = y.argmax(axis=1), outputs.argmax(axis=1)
+    wrong = np.flatnonzero(true != said)
+    worst = wrong[np.argsort(outputs[wrong, true[wrong]] - outputs[wrong, said[wrong]])]
+    panel.suptitle("the worst mistakes: true → predicted" if len(worst) else "no mistakes")
+    grid = panel.subplots(*MISTAKES).ravel()
+    for axes in grid:
+        axes.set_axis_off()
+    for axes, row in zip(grid, worst, strict=False):
+        show_image(axes, images[row])
+        axes.set_title(f"{labels[true[row]]} → {labels[said[row]]}", size=8)
+
+
+def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarray) -> None:
+    """For each target a confusion matrix, or predictions against truth; for images, mistakes too.
+
+    `rows` are as the codec gives them.
+    """
+    assert rows.y is not None
+    runs = list(target_runs(codec.targets))[:6]
+    pictured = rows.x.ndim == 4 and runs[0][0].kind == "class"
+    with figure(path, 5.5 * (len(runs) + pictured), 5) as drawn:
+        panels = np.atleast_1d(drawn.subfigures(1, len(runs) + pictured))
+        for panel, (target, run) in zip(panels, runs, strict=False):
+            axes, labels = panel.subplots(), [str(label)[:16] for label in target.classes]
+            axes.set_title(target.name[:40])
+            if target.kind == "class":
+                _confusion(axes, confusion(outputs[:, run], rows.y[:, run]), labels)
+            else:
+                true, said = (
+                    a[:, run].astype(float) * target.scale + target.offset
+                    for a in (rows.y, outputs)
+                )
+                axes.plot(true, said, ".", alpha=0.4)
+                axes.axline((target.offset, target.offset), slope=1, color="gray")
+                axes.set(xlabel="true", ylabel="predicted")
+            if pictured and run.start == 0:
+                _mistakes(panels[-1], rows.x, outputs[:, run], rows.y[:, run], labels)

@@ -1,0 +1,73 @@
+"""Reconstructions and samples: images on a sheet, and tables as charts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from accel.files import PathLike
+from accel.models.coded import flat_values
+from accel.plots.canvas import figure, show_image
+
+SHOWN = 12
+MOST_PICTURED = 1024
+MOST_CHARTED_COLUMNS = 16
+
+
+def _sheet(images: np.ndarray, across: int) -> np.ndarray:
+    """[count, channels, height, width] as one image, with a grey line between them."""
+    down = math.ceil(len(images) / across)
+    margins = [(0, down * across - len(images)), (0, 0), (0, 1), (0, 1)]
+    cells = np.pad(flat_values(images).reshape(images.shape), margins, constant_values=0.5)
+    channels, height, width = cells.shape[1:]
+    cells = cells.reshape(down, across, channels, height, width).transpose(2, 0, 3, 1, 4)
+    return cells.reshape(channels, down * height, across * width)[:, :-1, :-1]
+
+
+def plot_images(path: PathLike, images: np.ndarray) -> None:
+    """Images [count, channels, height, width], from 0 to 1, in a square."""
+    with figure(path, 7, 7) as drawn:
+        show_image(drawn.subplots(), _sheet(images, math.ceil(math.sqrt(len(images)))))
+
+
+def plot_columns(path: PathLike, columns: Sequence[tuple[str, Any]]) -> None:
+    """A histogram of each of the first columns of a table."""
+    columns = columns[:MOST_CHARTED_COLUMNS]
+    across = math.ceil(math.sqrt(len(columns)))
+    down = math.ceil(len(columns) / across)
+    with figure(path, 2.8 * across, 2.2 * down) as drawn:
+        for place, (name, values) in enumerate(columns, 1):
+            axes, cells = drawn.add_subplot(down, across, place), np.asarray(values).tolist()
+            numeric = all(isinstance(cell, float) for cell in cells)
+            axes.hist([c for c in cells if c == c] if numeric else [str(c)[:12] for c in cells], 20)
+            axes.set_title(name[:30], size=9)
+
+
+def _beside(panel: Any, versions: Mapping[str, np.ndarray], places: np.ndarray) -> None:
+    """Each version of some rows: a strip of images, or lines over the features."""
+    if next(iter(versions.values())).ndim == 4:
+        for axes, (name, x) in zip(panel.subplots(len(versions)), versions.items(), strict=True):
+            show_image(axes, _sheet(x[places], len(places)))
+            axes.set_title(name, size=8, loc="left")
+        return
+    grid = panel.subplots(1, min(len(places), 4), sharey=True, squeeze=False)[0]
+    for axes, place in zip(grid, places, strict=False):
+        for name, x in versions.items():
+            axes.plot(np.arange(1, x.shape[1] + 1), x[place], ".-", label=name)
+        axes.set(title=f"row {place + 1}", xlabel="scaled input")
+    grid[0].legend(fontsize=8)
+
+
+def plot_reconstructions(
+    path: PathLike, versions: Mapping[str, np.ndarray], errors: np.ndarray
+) -> None:
+    """The first rows and the worst ones in each version, such as input and reconstruction."""
+    chosen = {
+        "the first rows": np.arange(min(SHOWN, len(errors))),
+        "the largest errors": np.argsort(-errors, kind="stable")[:SHOWN],
+    }
+    with figure(path, 10, 2.4 * len(versions) + 0.8) as drawn:
+        for panel, (title, places) in zip(drawn.subfigures(2), chosen.items(), strict=True):
+            panel.suptitle(title)
+            _beside(panel, versions, places)
