@@ -1,0 +1,1 @@
+"""Searching many Rprop restarts at once."""

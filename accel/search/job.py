@@ -1,0 +1,74 @@
+"""What a population works on. Restart r of a job depends on nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from accel.data import Rows
+from accel.errors import AccelError, DataError
+from accel.layers import Net
+from accel.layers.feed import step_weights
+from accel.layers.layer import between, shape_text
+from accel.ops.costs import Loss
+from accel.ops.descent import HUGE, RUNNING, Descent, Status
+from accel.search.bouncers import Bouncer, scaled_bouncer
+
+NO_FOLD = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A net, its rows and how each restart runs. A net for sequences takes the rows in order.
+
+    cells: restart r trains with the (weight decay, fold left out) at r % len(cells).
+    folds: [rows], each row's fold.
+    error_scale: the error is the mean loss times this.
+    """
+
+    net: Net
+    loss: Loss
+    rows: Rows
+    descent: Descent = field(default_factory=Descent)
+    seed: int = 0
+    bouncer: Bouncer = scaled_bouncer
+    cells: Sequence[tuple[float, int]] = ((0.0, NO_FOLD),)
+    folds: np.ndarray | None = None
+    error_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.rows.y is None:
+            raise DataError("there are no targets to train on")
+        if not self.net.slots or any(slot.rate != 1 for slot in self.net.slots.values()):
+            raise AccelError("a search takes neither batch normalisation nor a node's own rate")
+        for decay, _ in self.cells:
+            between("weight decay", decay, 0, HUGE)
+
+    def row_weights(self) -> np.ndarray:
+        """[rows], with a mean of 1."""
+        return step_weights(self.rows, 1)[:, 0]
+
+    def row_folds(self) -> np.ndarray:
+        """[rows]."""
+        return np.zeros(len(self.rows)) if self.folds is None else self.folds
+
+    def cell_statuses(self) -> np.ndarray:
+        """[cells, Status]: the status with which a restart of each cell begins."""
+        weights, folds = self.row_weights(), self.row_folds()
+        status = np.zeros((len(self.cells), len(Status)), np.float32)
+        status[:, Status.STATE] = RUNNING
+        status[:, [Status.BEST, Status.MARK, Status.LAST]] = HUGE
+        status[:, [Status.DECAY, Status.FOLD]] = self.cells
+        kept = {fold: weights[folds != fold].sum() for fold in {fold for _, fold in self.cells}}
+        status[:, Status.SCALE] = [self.error_scale / (kept[fold] or 1) for _, fold in self.cells]
+        return status
+
+    def starting_weights(self, restarts: np.ndarray) -> np.ndarray:
+        """[restarts, net.size], from the bouncer."""
+        weights = np.asarray(self.bouncer(self.net, self.seed, restarts), np.float32)
+        if weights.shape != (len(restarts), self.net.size):
+            wanted = shape_text((len(restarts), self.net.size))
+            raise AccelError(
+                f"the bouncer must give {wanted} weights, not {shape_text(weights.shape)}"
+            )
+        return weights

@@ -1,0 +1,207 @@
+"""Members that live on a device, in a fixed number of slots: fused, or else layered."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from accel.backends.cpu import host_cores
+from accel.backends.device import Device
+from accel.backends.memory import Array, Memory, Tensor, ceil_div, round_up
+from accel.data import Rows
+from accel.fused import epochs as fused
+from accel.fused.wiring import Wiring, wiring_of
+from accel.layers.feed import Feed, steps_of
+from accel.layers.plan import Plan
+from accel.ops.costs import objectives
+from accel.ops.descent import HUGE, Descend, Status
+from accel.ops.elementwise import Elementwise
+from accel.ops.formula import Formula
+from accel.ops.reduce import Copy, Total, clear
+from accel.search.job import NO_FOLD, Job
+
+LAYERED_ROWS = 512
+
+
+class Population(ABC):
+    """The host sees each slot's status and best weights. An epoch is cut into `parts` of rows."""
+
+    slots: int
+    parts: int
+    status: Array
+    best: Array
+
+    def read(self, array: Array) -> np.ndarray:
+        """`status` or `best`, as [slots, values]."""
+        return array.read()
+
+    def write(self, array: Array, values: np.ndarray) -> None:
+        """The inverse of `read`."""
+        array.write(values)
+
+    @abstractmethod
+    def advance(self, epochs: int, first: int, end: int) -> None:
+        """Queue whole epochs, or else the parts of one epoch from `first` up to `end`."""
+
+
+class FusedPopulation(Population):
+    """One launch runs many epochs."""
+
+    def __init__(self, job: Job, wiring: Wiring, slots: int, device: Device) -> None:
+        self._rows, self.slots, memory = len(job.rows), slots, Memory(device)
+        self.parts = ceil_div(self._rows, fused.SUMMED_ROWS)
+        self.status, totals = (
+            memory.tensor(1, 1, count, slots)
+            for count in (len(Status), wiring.weights + 1 + len(wiring.delayed))
+        )
+        weights, best, steps, signs = (memory.tensor(1, 1, wiring.weights, slots) for _ in range(4))
+        self.best, self._orders = best, memory.array(1, 3, dtype=np.int32)
+        scoring, start = [], 0
+        for head, objective in zip(wiring.heads, objectives(wiring.heads, job.loss), strict=True):
+            for _ in range(head.groups):
+                scoring.append((objective, start, start := start + head.size // head.groups))
+        operation = fused.Epochs(
+            wiring,
+            scoring,
+            job.descent,
+            self._rows,
+            self._orders,
+            self._table(job, wiring, memory),
+            self.status,
+            totals,
+            (weights, best, steps, signs),
+        )
+        self._program = device.record([operation])
+
+    def _table(self, job: Job, wiring: Wiring, memory: Memory) -> Array:
+        x, y, count, shape = job.rows.x, job.rows.y, self._rows, memory.device.shape
+        assert y is not None
+        size = round_up(count, fused.ROW_PADDING), wiring.inputs + len(wiring.outputs) + 2
+        by_lane = shape is not None and not fused.by_group(wiring, count, shape)
+        table = memory.array(1, *size) if by_lane else memory.tensor(1, 1, size[1], size[0])
+        values = np.zeros(size, memory.device.real)
+        values[:count, : wiring.inputs] = x.reshape(count, -1)
+        if x.dtype == np.uint8:
+            values /= 255
+        values[:count, wiring.inputs : -2] = y.reshape(count, -1)
+        values[:count, -2], values[:count, -1] = job.row_weights(), job.row_folds()
+        table.write(values if by_lane else values.T)
+        return table
+
+    def read(self, array: Array) -> np.ndarray:
+        return array.read()[0, 0].T
+
+    def write(self, array: Array, values: np.ndarray) -> None:
+        array.write(values.T)
+
+    def advance(self, epochs: int, first: int, end: int) -> None:
+        self._orders.write(
+            [epochs, first * fused.SUMMED_ROWS, min(end * fused.SUMMED_ROWS, self._rows)]
+        )
+        self._program()
+
+
+def _layered_rows(job: Job) -> tuple[Rows, np.ndarray, int]:
+    """The rows, their folds and a batch size that divides them; the rows added weigh nothing."""
+    x, y, weights, folds = job.rows.x, job.rows.y, job.row_weights(), job.row_folds()
+    assert y is not None
+    if job.net.sequence:
+        return Rows(x[None], y[None], weights[None]), folds[None], 1
+    batches = ceil_div(len(x), LAYERED_ROWS)
+    batch = ceil_div(len(x), batches)
+    index = np.arange(batch * batches)
+    rows = Rows(x, y, weights).take(index % len(x))
+    return (
+        Rows(rows.x, rows.y, weights[index % len(x)] * (index < len(x))),
+        folds[index % len(x)],
+        batch,
+    )
+
+
+class LayeredPopulation(Population):
+    """A plan's launches for each batch of rows, then one that ends the epoch."""
+
+    def __init__(self, job: Job, slots: int, device: Device) -> None:
+        (rows, folds, batch), net, self.slots = _layered_rows(job), job.net, slots
+        assert rows.y is not None and rows.weight is not None
+        memory, steps = Memory(device), steps_of(net, rows)
+        weights, best, steps_taken, signs, total = (memory.array(slots, net.size) for _ in range(5))
+        self.status, self.best, cost = (
+            memory.array(slots, len(Status)),
+            best,
+            memory.array(slots, 1),
+        )
+        plan = Plan(net, weights, batch, steps)
+        row_folds = plan.memory.tensor(1, steps, 1, batch)
+        self._left_out, kept = (plan.memory.tensor(slots, steps, 1, batch) for _ in range(2))
+        extras: list[tuple[np.ndarray, Tensor]] = [
+            (rows.y, plan.targets),
+            (rows.weight, plan.row_weights),
+            (folds, row_folds),
+        ]
+        self._feed = Feed(plan, rows, scored=False, extras=extras)
+        self.parts = self._feed.epoch_steps
+        operands = {"w": plan.row_weights, "f": row_folds, "m": self._left_out}
+        self._batch = device.record(
+            [
+                *self._feed.operations,
+                Elementwise(Formula("0 if f == m else w"), operands, kept),
+                *plan.forward(scored=True),
+                *plan.score(job.loss, row_weights=kept),
+                *plan.backward(),
+                Copy(plan.gradients, total, keep=1.0, take=float(batch)),
+            ]
+        )
+        decayed = sum(slot.parameter.size for slot in net.slots.values() if slot.parameter.decayed)
+        arrays = job.descent, self.status, cost, total, (weights, best, steps_taken, signs), decayed
+        self._begin = device.record([Descend(*arrays, beginning=True)])
+        ending = [Total(plan.totals, cost), Descend(*arrays), clear(plan.totals), clear(total)]
+        self._end = device.record(ending)
+        self._left_out.write(NO_FOLD)
+
+    def write(self, array: Array, values: np.ndarray) -> None:
+        super().write(array, values)
+        if array is self.status:
+            self._left_out.write(values[:, Status.FOLD, None, None, None])
+
+    def advance(self, epochs: int, first: int, end: int) -> None:
+        if first == 0:
+            self._begin()
+        self._feed.seek(first)
+        for _ in range(epochs):
+            self._feed.run(self._batch, end - first)
+            if end == self.parts:
+                self._end()
+
+
+def _usual_slots(job: Job, device: Device, wiring: Wiring | None) -> int:
+    """Enough members to keep the device busy between the host's visits, and no more."""
+    shape, rows, size = device.shape, len(job.rows), job.net.size
+    if wiring is None:
+        values = sum(map(math.prod, job.net.shapes.values())) * (
+            rows if job.net.sequence else min(rows, LAYERED_ROWS)
+        )
+        budget = 1 << 27 if device.is_gpu else 1 << 21
+        return max(1, min(budget // (2 * values + 6 * size), 1024))
+    # A search with a target may end at any restart, and the slots that ran ahead of it are waste.
+    thrift = 8 if job.descent.target > -HUGE else 1
+    if shape is None:
+        return max(8 * host_cores(), min(2048, host_cores() * (1 << 24) // thrift // (rows * size)))
+    if shape.gpu:
+        return shape.units * (32 if fused.by_group(wiring, rows, shape) else 256)
+    team_sets = max(1, min(32, (1 << 18) // thrift // (rows * size)))
+    return shape.lanes * shape.units * 2 * team_sets
+
+
+def make_population(
+    job: Job, device: Device, restarts: int, slots: int | None = None, layered: bool = False
+) -> Population:
+    """A population for up to `restarts` restarts: fused where that pays, unless `layered`."""
+    wiring = None if layered else wiring_of(job.net)
+    if wiring is not None and not fused.pays(wiring, len(job.rows), device.shape):
+        wiring = None
+    slots = min(restarts, slots or _usual_slots(job, device, wiring))
+    if wiring is None:
+        return LayeredPopulation(job, slots, device)
+    steps_of(job.net, job.rows if not job.net.sequence else _layered_rows(job)[0])
+    return FusedPopulation(job, wiring, slots, device)

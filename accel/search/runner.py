@@ -1,0 +1,136 @@
+"""Keeping a population's slots full, and handing on the results in restart order."""
+
+import time
+from typing import Protocol
+
+import numpy as np
+
+from accel.backends.device import Device
+from accel.ops.descent import FAILED, FINISHED, HUGE, IDLE, RUNNING, Status
+from accel.search.job import Job
+from accel.search.outcomes import Outcomes
+from accel.search.population import make_population
+
+LAUNCH_SECONDS = 0.1
+LEAD = 32
+"""Restarts may run this many populations ahead of the oldest unfinished one, and no more."""
+
+
+class Source(Protocol):
+    """Where a search gets its results: one device, or a cluster."""
+
+    compile_seconds: float
+    begun: bool
+    """Whether `poll` or `close` has had anything to give yet."""
+
+    def poll(self) -> Outcomes:
+        """Work for a moment. Gives the next restarts in order, perhaps none."""
+
+    def close(self) -> Outcomes:
+        """Stop. Gives the best so far of any restarts that were not handed on."""
+
+
+class Runner:
+    """Runs `restarts` of a job on one device. `slots` and `layered` change only the speed."""
+
+    def __init__(
+        self,
+        job: Job,
+        device: Device,
+        restarts: range,
+        slots: int | None = None,
+        layered: bool = False,
+    ) -> None:
+        started = time.perf_counter()
+        self._job, self._cells = job, job.cell_statuses()
+        self.population = population = make_population(job, device, len(restarts), slots, layered)
+        if device.shape is not None:  # drivers finish compiling at the first launch
+            population.advance(1, population.parts - 1, population.parts)
+            device.synchronize()
+        self._status = np.zeros((population.slots, len(Status)), np.float32)
+        self._in_slot = np.zeros(population.slots, np.int64)
+        self._best = np.zeros((population.slots, job.net.size), np.float32)
+        self._part, self._pace, self._usual_epochs = 0, 1, 64.0
+        self.begun = False
+        self.assign(restarts)
+        self.compile_seconds = time.perf_counter() - started
+
+    def assign(self, restarts: range) -> None:
+        """Take on another range, once the last is finished."""
+        self._next = self._due = restarts.start
+        self._stop = restarts.stop
+        self._waiting = Outcomes.none(self._job.net.size)
+        self._spare = self._waiting.weights
+
+    def _make_spares(self, count: int) -> None:
+        first = self._next + len(self._spare)
+        restarts = np.arange(first, min(self._next + count, self._stop))
+        if len(restarts):
+            self._spare = np.concatenate([self._spare, self._job.starting_weights(restarts)])
+
+    def _refill(self) -> None:
+        population, free = self.population, np.flatnonzero(self._status[:, Status.STATE] == IDLE)
+        free = free[: min(self._stop, self._due + LEAD * population.slots) - self._next]
+        if not len(free):
+            return
+        self._make_spares(len(free))
+        self._in_slot[free] = restarts = np.arange(self._next, self._next + len(free))
+        self._status[free] = self._cells[restarts % len(self._cells)]
+        self._best[free], self._spare = self._spare[: len(free)], self._spare[len(free) :]
+        self._next += len(free)
+        population.write(population.status, self._status)
+        population.write(population.best, self._best)
+
+    def _advance(self) -> None:
+        """One launch of about LAUNCH_SECONDS. `_pace` counts parts of epochs."""
+        population, descent, first = self.population, self._job.descent, self._part
+        # A finished member idles until the launch ends, so that must be well before the next does.
+        uneven = descent.patience or descent.target > -HUGE
+        most = max(8, int(self._usual_epochs / 6)) if uneven else descent.epochs
+        epochs = 1 if first else max(1, min(self._pace // population.parts, most))
+        end = min(first + self._pace, population.parts)
+        started = time.perf_counter()
+        population.advance(epochs, first, end)
+        if len(self._spare) < population.slots // 2:  # made while the device works
+            self._make_spares(population.slots)
+        self._status = population.read(population.status).copy()
+        pace = epochs * (end - first) * LAUNCH_SECONDS / (time.perf_counter() - started)
+        self._part, self._pace = end % population.parts, max(1, min(int(pace), 8 * self._pace))
+
+    def _outcomes(self, slots: np.ndarray) -> Outcomes:
+        status = self._status[slots]
+        errors = np.where(
+            status[:, Status.STATE] == FAILED, np.inf, status[:, Status.BEST].astype(float)
+        )
+        return Outcomes(
+            self._in_slot[slots],
+            errors,
+            status[:, Status.EPOCH].astype(np.int64),
+            self._best[slots],
+        )
+
+    def poll(self) -> Outcomes:
+        if self._part == 0:
+            self._refill()
+        was_running = self._status[:, Status.STATE] == RUNNING
+        self._advance()
+        self.begun |= self._part == 0
+        self._status[~was_running, Status.STATE] = IDLE
+        self._best = self.population.read(self.population.best).copy()
+        ended = np.flatnonzero(self._status[:, Status.STATE] >= FINISHED)
+        if not len(ended):
+            return self._waiting[:0]
+        fresh = self._outcomes(ended)
+        self._usual_epochs += (
+            (fresh.epochs.mean() - self._usual_epochs) * len(ended) / len(was_running)
+        )
+        self._status[ended, Status.STATE] = IDLE
+        waiting = self._waiting + fresh
+        order = np.argsort(waiting.restarts, kind="stable")
+        ready = int((waiting.restarts[order] == self._due + np.arange(len(order))).sum())
+        self._waiting, self._due = waiting[order[ready:]], self._due + ready
+        return waiting[order[:ready]]
+
+    def close(self) -> Outcomes:
+        begun = (self._status[:, Status.STATE] == RUNNING) & (self._status[:, Status.EPOCH] > 0)
+        return self._waiting + self._outcomes(np.flatnonzero(begun))

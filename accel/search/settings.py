@@ -1,0 +1,91 @@
+"""The settings of a search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.errors import AccelError
+from accel.layers.layer import between, whole
+from accel.ops.descent import HUGE, Descent
+from accel.ops.rprop import Rprop
+from accel.search.bouncers import Bouncer, scaled_bouncer
+from accel.search.ledger import MOST_RESTARTS, Stop
+
+DECAYS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+USUAL_WORK = 6e10
+"""Restarts x epochs x rows x weights in a search of the usual length."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """What is left as None depends on whether rows are held out, as they are by default.
+
+    restarts, time, target_error, goal: when to stop; see `Stop`.
+    epochs, patience: when one restart ends; see `Descent`.
+    keep: how many of the best nets to average: 16, or 1 with nothing held out.
+    weight_decay: one value, or several to choose from.
+    lr: Rprop's first step.
+    replay: run only the restart of this number.
+    slots: the members on the device at a time. It changes only the speed.
+    """
+
+    restarts: int | None = None
+    time: float | None = None
+    target_error: float | None = None
+    goal: float | None = None
+    epochs: int | None = None
+    patience: int = 30
+    keep: int | None = None
+    weight_decay: float | Sequence[float] | None = None
+    folds: int = 5
+    optimizer: str | Rprop = "irprop-"
+    lr: float = 0.01
+    bouncer: Bouncer = scaled_bouncer
+    seed: int = 0
+    replay: int | None = None
+    slots: int | None = None
+
+    def __post_init__(self) -> None:
+        least = {
+            "epochs": 1,
+            "patience": 0,
+            "keep": 1,
+            "folds": 2,
+            "seed": 0,
+            "replay": 0,
+            "slots": 1,
+        }
+        for name, floor in least.items():
+            if getattr(self, name) is not None:
+                whole(name, getattr(self, name), floor)
+        for decay in self.decays(True):
+            between("weight decay", decay, 0, HUGE)
+        if (self.replay or 0) >= MOST_RESTARTS:
+            raise AccelError(f"restarts are numbered below {MOST_RESTARTS:,}")
+        self.descent(True)
+        self.stop(1, 1, 1)
+
+    def decays(self, choosing: bool) -> tuple[float, ...]:
+        """The weight decays to choose from."""
+        if self.weight_decay is None:
+            return DECAYS if choosing else (0.0,)
+        return tuple(np.ravel(self.weight_decay).tolist())
+
+    def descent(self, choosing: bool) -> Descent:
+        """How one restart runs."""
+        rule = self.optimizer
+        if not isinstance(rule, Rprop):
+            rule = Rprop() if rule == "rprop" else Rprop(rule)
+        target = -HUGE if self.target_error is None else self.target_error
+        return Descent(
+            rule, self.lr, self.epochs or (300 if choosing else 1000), self.patience, target=target
+        )
+
+    def stop(self, rows: int, size: int, epochs: int) -> Stop:
+        """When to stop. The usual number of restarts depends on the work, never on the device."""
+        restarts = 1 if self.replay is not None else self.restarts
+        if restarts is None and self.time is None and self.goal is None:
+            restarts = int(np.clip(USUAL_WORK / (rows * size * epochs) // 64 * 64, 64, 2048))
+            restarts *= 1 if self.target_error is None else 64
+        return Stop(restarts, self.time, self.target_error, self.goal)
