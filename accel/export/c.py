@@ -1,0 +1,146 @@
+"""A model as one C99 file. The text is in model.c.jinja and layers.c.jinja."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from accel import __version__
+from accel.errors import AccelError
+from accel.export.coding import coding_of
+from accel.export.nodes import function_runs, passes_on, refusal, slots_of
+from accel.layers import INPUT, Net, Node
+from accel.models.model import Model
+from accel.ops.functions import SOFTMAX, Activation, Function, function_of
+
+MOST_WEIGHTS = 10_000_000
+
+COMPUTED = {"dense", "rbf", "batch_norm", "delay"}
+COMPUTED |= {"sum", "multiply", "one_minus", "concatenate", "select"}
+"""The kinds of layer that have a macro in layers.c.jinja."""
+
+CALLS = {
+    "abs": "fabsf(a)",
+    "atan": "atanf(a)",
+    "cos": "cosf(a)",
+    "exp": "expf(a)",
+    "log": "logf(a)",
+    "max": "a < b ? b : a",
+    "min": "a > b ? b : a",
+    "pow": "powf(a, b)",
+    "sigmoid": "1.0f / (1.0f + expf(-a))",
+    "sign": "(float)((a > 0.0f) - (a < 0.0f))",
+    "sin": "sinf(a)",
+    "softplus": "fmaxf(a, 0.0f) + log1pf(expf(-fabsf(a)))",
+    "sqrt": "sqrtf(a)",
+    "tanh": "tanhf(a)",
+}
+"""The body of each fn_<name> that `Formula.c` may call."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A node as the template sees it.
+
+    inputs: (variable, size) of each.
+    at: where each parameter starts in a member's weights.
+    heads: (start, size, C function) of each run of outputs that a function is applied to.
+    state: for a delay, where its values start in a member's state.
+    """
+
+    node: Node
+    variable: str
+    size: int
+    inputs: list[tuple[str, int]]
+    at: dict[str, int]
+    channels: int
+    heads: list[tuple[int, int, str]]
+    state: int
+
+
+def c_string(text: object) -> str:
+    """A literal that is also safe inside a comment: no `*` to end it, and no `?` for a trigraph."""
+    plain = set(range(32, 127)).difference(b'"\\*?')
+    data = str(text).encode(errors="backslashreplace")
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in data) + '"'
+
+
+def _listed(values: Iterable[object], indent: int = 4) -> str:
+    margin = " " * indent
+    text = ", ".join(map(str, values))
+    lines = textwrap.wrap(text, 100 - indent, break_long_words=False, break_on_hyphens=False)
+    return margin + f"\n{margin}".join(lines)
+
+
+def _heads(net: Net, node: Node, functions: dict[Function, str]) -> list[tuple[int, int, str]]:
+    def named(activation: Activation) -> str:
+        if activation == SOFTMAX:
+            return SOFTMAX
+        return functions.setdefault(function_of(activation), f"f{len(functions) + 1}")
+
+    runs = function_runs(net, node)
+    return [(start, size, named(own)) for start, size, own in runs if own != "linear"]
+
+
+def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
+    """The nodes in the order of one pass. `functions` collects the activations that they use."""
+    order = [node for stage in net.stages for node in stage.nodes]
+    variables = {INPUT: "x"} | {node.name: f"v{place + 1}" for place, node in enumerate(order)}
+    sizes = {name: math.prod(shape) for name, shape in net.shapes.items()}
+    steps, state = [], 0
+    for node in order:
+        if node.layer.kind not in COMPUTED and not passes_on(net, node):
+            raise refusal(node, "C", "try --format onnx")
+        at = {name: slot.start for name, slot in slots_of(net, node).items()}
+        inputs = [(variables[name], sizes[name]) for name in node.inputs]
+        own = variables[node.name], sizes[node.name], inputs, at, net.shapes[node.name][0]
+        steps.append(_Step(node, *own, _heads(net, node, functions), state))
+        state += sizes[node.name] * node.layer.delays
+    return steps
+
+
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"text": c_string, "listed": _listed}
+    return environment.get_template("model.c.jinja")
+
+
+def c_source(model: Model, name: str = "model") -> str:
+    """C99 that needs only libm and allocates nothing. Its public names start with `name`."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise AccelError(f"the name {name!r} is not one for C; use letters, digits and _")
+    if model.weights.size > MOST_WEIGHTS:
+        raise AccelError(f"a C file is limited to {MOST_WEIGHTS:,} weights; use --format onnx")
+    functions: dict[Function, str] = {}
+    steps, coding = _steps(model.net, functions), coding_of(model)
+    bodies = {own: (f.name, f.value.c(number="{}f")) for f, own in functions.items()}
+    called = set(re.findall(r"fn_(\w+)", " ".join(body for _, body in bodies.values())))
+    return _template().render(
+        name=name,
+        NAME=name.upper(),
+        version=__version__,
+        net=model.net,
+        coding=coding,
+        inputs=math.prod(coding.shape),
+        features=math.prod(model.net.input_shape),
+        probabilities=sum(len(result.labels) for result in coding.classes),
+        weights=[[f"{weight:.8e}f" for weight in own.tolist()] or ["0"] for own in model.weights],
+        calls={call: body for call, body in CALLS.items() if call in called},
+        functions=bodies,
+        softmax=any(head[2] == SOFTMAX for step in steps for head in step.heads),
+        steps=steps,
+        output=next(step.variable for step in steps if step.node.name == model.net.output),
+        state=sum(step.size for step in steps if step.node.layer.delays),
+        computed=COMPUTED,
+    )

@@ -1,0 +1,146 @@
+"""The way from raw numbers into a net, and back to the user's units, as plain tables."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from accel.data import Codec, Column, Target
+from accel.data.cells import Label
+from accel.models.model import Model
+from accel.models.series import SeriesModel
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of the net, made from the raw input at `source`.
+
+    number: (value - offset) * factor, with `fill` in place of NaN.
+    category: 1 where the value is `offset`.
+    missing: 1 where the value is NaN.
+    """
+
+    source: int
+    kind: Literal["number", "category", "missing"] = "number"
+    offset: float = 0.0
+    factor: float = 1.0
+    fill: float = 0.0
+
+
+@dataclass(frozen=True)
+class Result:
+    """One prediction, made from the net's outputs from `start`.
+
+    class: the place, in `labels`, of the largest of as many outputs.
+    number: output * factor + offset, plus the raw input at `base` if there is one.
+    word: that number, rounded to the nearest place in `labels`.
+    """
+
+    name: str
+    start: int
+    kind: Literal["class", "number", "word"] = "number"
+    labels: tuple[Label, ...] = ()
+    offset: float = 0.0
+    factor: float = 1.0
+    base: int | None = None
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A raw row has `shape`. If it is a table's, its last axis runs over `columns`.
+
+    features: none where the net takes the raw numbers as they are.
+    classifies: whether the outputs of the classes are probabilities.
+    """
+
+    shape: tuple[int, ...]
+    results: tuple[Result, ...]
+    features: tuple[Feature, ...] = ()
+    columns: tuple[Column, ...] = ()
+    classifies: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> list[Result]:
+        """The results that have probabilities."""
+        return [result for result in self.results if self.classifies and result.kind == "class"]
+
+    def described(self) -> dict[str, Any]:
+        """The names and the categories, as plain values."""
+        return {
+            "shape": list(self.shape),
+            "inputs": [{"name": c.name, "labels": list(c.categories)} for c in self.columns],
+            "predictions": [{"name": r.name, "labels": list(r.labels)} for r in self.results],
+        }
+
+
+def _column_features(column: Column, source: int) -> list[Feature]:
+    if column.kind == "category":
+        own = [Feature(source, "category", place) for place in range(len(column.categories))]
+    else:
+        factor = 0.0 if column.kind == "constant" else 1 / column.scale
+        own = [Feature(source, "number", column.offset, factor, column.fill)]
+    return own + [Feature(source, "missing")] * column.indicator
+
+
+def _table_features(columns: tuple[Column, ...]) -> tuple[Feature, ...]:
+    return tuple(f for source, c in enumerate(columns) for f in _column_features(c, source))
+
+
+def _result(part: Column | Target, start: int) -> Result:
+    if part.kind in ("class", "category"):
+        labels = part.classes if isinstance(part, Target) else part.categories
+        return Result(part.name, start, "class", labels)
+    words = part.words if isinstance(part, Target) else part.categories
+    factor = 0.0 if part.kind == "constant" else part.scale
+    return Result(part.name, start, "word" if words else "number", words, part.offset, factor)
+
+
+def _results(parts: tuple[Column, ...] | tuple[Target, ...]) -> tuple[Result, ...]:
+    starts = np.cumsum([0, *(part.size for part in parts)]).tolist()
+    return tuple(map(_result, parts, starts))
+
+
+def _unnamed(count: int, factor: float = 1.0) -> tuple[Result, ...]:
+    return tuple(Result(f"y{place + 1}", place, factor=factor) for place in range(count))
+
+
+def _series(model: SeriesModel) -> Coding:
+    columns, results = model.codec.columns, []
+    for place in model.shown:
+        result, last = _result(columns[place], place), (model.window - 1) * len(columns) + place
+        if columns[place].kind != "constant":  # the net gives the change from the last row
+            factor = result.factor * float(model.changes[place])
+            result = replace(result, offset=0.0, factor=factor, base=last)
+        results.append(result)
+    note = f"A row is the last {model.window} rows of the series, oldest first; it gives the next."
+    features = _table_features(columns * model.window)
+    return Coding((model.window, len(columns)), tuple(results), features, columns, notes=(note,))
+
+
+def _images(model: Model, codec: Codec) -> Coding:
+    pixels = np.arange(math.prod(codec.image_shape))
+    if model.net.sequence:  # it is read line by line
+        pixels = pixels.reshape(codec.image_shape).swapaxes(0, 1).ravel()
+    features = tuple(Feature(pixel, factor=1 / codec.pixel_scale) for pixel in pixels.tolist())
+    results = _results(codec.targets) or _unnamed(model.net.outputs, codec.pixel_scale)
+    note = f"A row is an image, channels first, with pixels from 0 to {codec.pixel_scale:g}."
+    return Coding(codec.image_shape, results, features, (), bool(codec.targets), (note,))
+
+
+def coding_of(model: Model) -> Coding:
+    """How a model's rows are coded. One without targets gives back its inputs."""
+    if isinstance(model, SeriesModel):
+        return _series(model)
+    if (codec := model.codec) is None:
+        return Coding(model.net.input_shape, _unnamed(model.net.outputs))
+    if codec.image_shape:
+        return _images(model, codec)
+    notes = (
+        "Give a category as its place, from 0, among its labels, or as -1 if it is none of them.",
+        "Give a missing value as NaN.",
+    )
+    results, features = _results(codec.targets or codec.columns), _table_features(codec.columns)
+    shape = (len(codec.columns),)
+    return Coding(shape, results, features, codec.columns, bool(codec.targets), notes)

@@ -1,0 +1,87 @@
+"""An ONNX graph under construction, and formulas as its operators."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from accel.errors import require
+from accel.ops.formula import Formula, Term
+
+OPERATORS = {
+    "+": "Add",
+    "-": "Sub",
+    "*": "Mul",
+    "/": "Div",
+    "**": "Pow",
+    "<": "Less",
+    "<=": "LessOrEqual",
+    ">": "Greater",
+    ">=": "GreaterOrEqual",
+    "==": "Equal",
+    "&&": "And",
+    "||": "Or",
+    "negative": "Neg",
+    "if": "Where",
+}
+"""A call that is not here has the same name in ONNX, with a capital."""
+
+
+class Graph:
+    """Nodes and constants. Values are known by the names that the methods give back."""
+
+    def __init__(self) -> None:
+        self.onnx = require("onnx", "export", "--format onnx")
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        """A stored array."""
+        name = f"constant{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(np.array(values, dtype), name))
+        return name
+
+    def integers(self, values: ArrayLike) -> str:
+        """A stored shape or index."""
+        return self.constant(values, np.int64)
+
+    def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        """An operator's first output."""
+        name = name or f"{operator.lower()}{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        """The value as another type."""
+        wanted = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self.add("Cast", value, to=wanted)
+
+    def reshape(self, value: str, *shape: int) -> str:
+        """As in ONNX, 0 keeps an axis as it is and -1 takes what is left."""
+        return self.add("Reshape", value, self.integers(shape))
+
+    def take(self, value: str, places: ArrayLike) -> str:
+        """Some places of the last axis."""
+        return self.add("Gather", value, self.integers(places), axis=-1)
+
+    def join(self, values: list[str]) -> str:
+        """Side by side, along the last axis."""
+        return values[0] if len(values) == 1 else self.add("Concat", *values, axis=-1)
+
+    def formula(self, formula: Formula, x: str) -> str:
+        """A formula in x, shaped as x."""
+        value = self._term(formula.term, x)
+        return value if formula.variables else self.add("Expand", value, self.add("Shape", x))
+
+    def _term(self, term: Term, x: str) -> str:
+        if term.kind == "max" and term.operands[1] == Term("number", number=0.0):
+            return self.add("Relu", self._term(term.operands[0], x))
+        operands = [self._term(operand, x) for operand in term.operands]
+        match term.kind:
+            case "number":
+                return self.constant(term.number)
+            case "variable":
+                return x
+            case "!=":
+                return self.add("Not", self.add("Equal", *operands))
+        return self.add(OPERATORS.get(term.kind, term.kind.capitalize()), *operands)

@@ -1,0 +1,121 @@
+"""A model as ONNX: the coding in float64, around the average of its members in float32."""
+
+import json
+import math
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from accel import __version__
+from accel.errors import AccelError
+from accel.export.coding import Coding, Result, coding_of
+from accel.export.onnx_graph import Graph
+from accel.export.onnx_layers import check_layers, member_output
+from accel.models.model import Model
+
+OPSET, IR_VERSION = 17, 8
+MOST_WEIGHTS = 400_000_000
+"""A protobuf holds 2 GB."""
+
+
+def _encoded(graph: Graph, coding: Coding) -> str:
+    """[rows, features], from the raw input."""
+    add, features = graph.add, coding.features
+
+    def column(field: str) -> str:
+        return graph.constant([getattr(feature, field) for feature in features], np.float64)
+
+    raw = graph.take(add("Flatten", "input"), [feature.source for feature in features])
+    missing, offsets = add("IsNaN", raw), column("offset")
+    centred = add("Sub", add("Where", missing, column("fill"), raw), offsets)
+    x = graph.cast(add("Mul", centred, column("factor")), np.float32)
+    for kind in ("category", "missing"):
+        if any(places := [feature.kind == kind for feature in features]):
+            flags = missing if kind == "missing" else add("Equal", raw, offsets)
+            x = add("Where", graph.constant(places, bool), graph.cast(flags, np.float32), x)
+    return x
+
+
+def _mean_output(graph: Graph, model: Model, x: str) -> str:
+    """[rows, outputs] or [rows, steps, outputs], in float64."""
+    net, add, unrolled = model.net, graph.add, ""
+    features = math.prod(net.input_shape)
+    if net.sequence:
+        x = add("Transpose", graph.reshape(x, 0, -1, features), perm=[1, 0, 2])
+        unrolled = graph.join([add("Shape", x, end=2), graph.integers([-1])])
+    x = graph.reshape(x, -1, features)
+    each = [member_output(graph, net, weights, x, unrolled) for weights in model.weights]
+    mean = add("Mean", *each) if len(each) > 1 else each[0]
+    if net.timed[net.output]:
+        mean = add("Transpose", add("Reshape", mean, unrolled), perm=[1, 0, 2])
+    return graph.cast(mean, np.float64)
+
+
+def _class_outputs(graph: Graph, mean: str, result: Result) -> str:
+    return graph.take(mean, range(result.start, result.start + len(result.labels)))
+
+
+def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
+    """Neighbouring results of one kind, which all have a base or all have none."""
+    add, exact = graph.add, partial(graph.constant, dtype=np.float64)
+    value = graph.take(mean, [result.start for result in results])
+    value = add("Mul", value, exact([result.factor for result in results]))
+    value = add("Add", value, exact([result.offset for result in results]))
+    if bases := [result.base for result in results if result.base is not None]:
+        value = add("Add", value, graph.take(add("Flatten", "input"), bases))
+    if results[0].kind == "word":
+        value = add("Max", add("Floor", add("Add", value, exact(0.5))), exact(0))
+        value = add("Min", value, exact([len(result.labels) - 1 for result in results]))
+    return value
+
+
+def _predictions(graph: Graph, coding: Coding, mean: str) -> str:
+    parts = []
+    for (kind, _), run in groupby(coding.results, lambda r: (r.kind, r.base is None)):
+        if kind != "class":
+            parts.append(_numbers(graph, mean, list(run)))
+            continue
+        for result in run:
+            best = graph.add("ArgMax", _class_outputs(graph, mean, result), axis=-1)
+            parts.append(graph.cast(best, np.float64))
+    return graph.join(parts)
+
+
+def _probabilities(graph: Graph, mean: str, result: Result) -> str:
+    own = graph.add("Max", _class_outputs(graph, mean, result), graph.constant(1e-30, np.float64))
+    return graph.add("Div", own, graph.add("ReduceSum", own, graph.integers([-1])))
+
+
+def onnx_model(model: Model, name: str = "model") -> Any:
+    """An `onnx.ModelProto` from "input" to "prediction" and, for classes, "probabilities"."""
+    check_layers(model.net)
+    if model.weights.size > MOST_WEIGHTS:
+        raise AccelError(f"an ONNX file is limited to {MOST_WEIGHTS:,} weights; keep fewer members")
+    graph, coding, net = Graph(), coding_of(model), model.net
+    x = _encoded(graph, coding) if coding.features else graph.cast("input", np.float32)
+    mean = _mean_output(graph, model, x)
+    graph.add("Identity", _predictions(graph, coding, mean), name="prediction")
+    sizes = {"prediction": len(coding.results)}
+    if coding.classes:
+        shares = [_probabilities(graph, mean, result) for result in coding.classes]
+        graph.add("Identity", graph.join(shares), name="probabilities")
+        sizes["probabilities"] = sum(len(result.labels) for result in coding.classes)
+
+    helper = graph.onnx.helper
+    value = partial(helper.make_tensor_value_info, elem_type=graph.onnx.TensorProto.DOUBLE)
+    steps = ["steps"] * (net.sequence and not coding.features)
+    inputs = [value("input", shape=["rows", *steps, *coding.shape])]
+    leading = ["rows", *["steps"] * net.timed[net.output]]
+    outputs = [value(output, shape=[*leading, size]) for output, size in sizes.items()]
+    proto = helper.make_model(
+        helper.make_graph(graph.nodes, name or "model", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="accel",
+        producer_version=__version__,
+        doc_string=" ".join([*coding.notes, "The metadata `coding` has the names and labels."]),
+    )
+    helper.set_model_props(proto, {"coding": json.dumps(coding.described())})
+    return proto

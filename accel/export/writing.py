@@ -1,0 +1,27 @@
+"""Choosing a format, and writing the file."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from accel.errors import AccelError, choose
+from accel.export.c import c_source
+from accel.export.dot import dot_source
+from accel.export.onnx_model import onnx_model
+from accel.files import PathLike, replacing
+from accel.models.model import Model
+
+FORMATS: dict[str, Callable[[Model, str], bytes]] = {
+    "c": lambda model, name: c_source(model, name).encode(),
+    "dot": lambda model, name: dot_source(model, name).encode(),
+    "onnx": lambda model, name: onnx_model(model, name).SerializeToString(),
+}
+
+
+def export(model: Model, path: PathLike, format: str, name: str = "model") -> None:
+    """Write `model` as "c", "dot" or "onnx". `name` names the graph, and starts every name in C."""
+    if not np.isfinite(model.weights).all():
+        raise AccelError("some of the model's weights are not finite; train it again")
+    contents = choose("format", format, FORMATS)(model, name)
+    with replacing(path) as draft:
+        draft.write_bytes(contents)
