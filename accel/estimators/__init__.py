@@ -1,0 +1,16 @@
+"""scikit-learn estimators."""
+
+from accel.estimators.autoencoder import Autoencoder
+from accel.estimators.mlp import MLPClassifier, MLPRegressor
+from accel.estimators.rbf import RBFClassifier, RBFRegressor
+from accel.estimators.rprop import RpropClassifier, RpropRegressor
+
+__all__ = [
+    "Autoencoder",
+    "MLPClassifier",
+    "MLPRegressor",
+    "RBFClassifier",
+    "RBFRegressor",
+    "RpropClassifier",
+    "RpropRegressor",
+]

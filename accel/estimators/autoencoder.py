@@ -1,0 +1,94 @@
+"""An autoencoder as a scikit-learn transformer."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from accel.data import Dataset, Rows
+from accel.data.rows import on_host
+from accel.estimators import inputs
+from accel.estimators.base import ACTIVATION_NAMES, layer_sizes, require_members, weights_of_rows
+from accel.estimators.tables import TableEstimator
+from accel.families.fitting import fit
+from accel.models.autoencoder import AutoencoderModel
+from accel.models.model import Model
+
+
+@dataclass(eq=False, repr=False)
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
+    """Hidden layers down to a code of `n_components`, and their mirror image.
+
+    Each of several members has a code of its own, and `transform` puts those side by side.
+    """
+
+    n_components: int = 2
+    _: KW_ONLY
+    hidden_layer_sizes: Any = (64,)
+    activation: Any = "relu"
+    tied: bool = False
+    noise: float = 0.0
+    mask: float = 0.0
+    alpha: float = 0.0
+    batch_size: int = 100
+    learning_rate_init: float | None = None
+    max_iter: int | None = None
+    members: int = 1
+
+    def _train(self, data: Dataset) -> Model:
+        fitted = fit(
+            data,
+            model="autoencoder",
+            hidden=(*layer_sizes(self.hidden_layer_sizes), self.n_components),
+            activation=ACTIVATION_NAMES.get(self.activation, self.activation),
+            tied=self.tied,
+            noise=self.noise,
+            mask=self.mask,
+            weight_decay=self._decay(self.alpha, data, self.batch_size),
+            batch=self.batch_size,
+            lr=self.learning_rate_init,
+            epochs=self.max_iter,
+            members=self.members,
+            seed=self._seed(),
+            backend=self.backend,
+        )
+        assert isinstance(fitted.model, AutoencoderModel)
+        self._note_history(fitted.history)
+        self._n_features_out = fitted.model.code_size
+        return fitted.model
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn to give back X. `y` plays no part."""
+        x = inputs.table(self, X, reset=True)
+        weight = weights_of_rows(sample_weight, None, np.empty(len(x)))
+        return self._fit(Dataset.from_arrays(x, None, weight))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """[rows, members * n_components]: each row's code."""
+        model, rows = self._ready(X)
+        return model.encode(rows).astype(np.float64)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """What codes stand for, in the units and labels of the fitted columns."""
+        check_is_fitted(self, "model_")
+        codes = check_array(on_host(X))
+        model: Any = self._placed(self.model_, Rows(codes))
+        return model.decode(codes)
+
+    def reconstruction_error(self, X: Any) -> np.ndarray:
+        """[rows]: the squared error, summed over the scaled columns. An outlier's is large."""
+        model, rows = self._ready(X)
+        return model.errors(rows)
+
+    def predict_spread(self, X: Any) -> np.ndarray:
+        """[rows]: the root mean square distance of the members' reconstructions from their mean."""
+        model, rows = self._ready(X)
+        require_members(model)
+        batches = model.member_outputs(rows)
+        return np.sqrt(np.concatenate([batch.var(axis=0).sum(axis=1) for batch in batches]))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the mean `reconstruction_error`, so that a search takes the largest."""
+        return -float(self.reconstruction_error(X).mean())

@@ -1,0 +1,82 @@
+"""What all our estimators share: a backend, a seed, row weights and a place to predict."""
+
+import copy
+import numbers
+import warnings
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_sample_weight
+
+from accel.backends.choice import select_device
+from accel.backends.cpu import CpuDevice
+from accel.backends.device import Device
+from accel.data import Rows
+from accel.data.dataset import row_weights
+from accel.data.rows import on_gpu, on_host
+from accel.errors import AccelError, BackendError
+from accel.layers.layer import whole
+from accel.models.model import Model
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+NUMPY_WORK = 2e7
+"""Up to this many multiply-adds, numpy has predicted before a device's launches are bound."""
+
+ACTIVATION_NAMES = {"identity": "linear", "logistic": "sigmoid"}
+"""scikit-learn's names that differ from ours."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Estimator(BaseEstimator):
+    """The fields of an estimator are its parameters. It holds no device memory between calls."""
+
+    backend: str | None = None
+    random_state: Any = None
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, numbers.Integral):
+            return whole("random_state", self.random_state, 0)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _predicting_device(self) -> Device:
+        try:
+            return select_device(self.backend)
+        except BackendError as error:
+            # A pickle names the backend of the machine that it was fitted on.
+            warnings.warn(f"predicting with numpy: {error}", stacklevel=2)
+            return select_device("cpu")
+
+    def _placed(self, model: AnyModel, rows: Rows) -> AnyModel:
+        """`model`, set to run where these rows are best predicted."""
+        small = len(rows) * model.weights.size < NUMPY_WORK and not on_gpu(rows.x)
+        placed = copy.copy(model)
+        placed.backend = CpuDevice(np.float64) if small else self._predicting_device()
+        return placed
+
+
+def weights_of_rows(sample_weight: Any, class_weight: Any, y: np.ndarray) -> np.ndarray | None:
+    """[rows]: each row's own weight times that of its class; None if there are neither."""
+    weight = None
+    if sample_weight is not None:
+        given = np.asarray(on_host(sample_weight))
+        weight = row_weights(given if given.ndim else np.full(len(y), given), len(y))
+    if class_weight is None:
+        return weight
+    factors = compute_sample_weight(class_weight, y)
+    return factors if weight is None else weight * factors
+
+
+def require_members(model: Model) -> None:
+    """Refuse the spread of one net, which would read as certainty."""
+    if model.members == 1:
+        raise AccelError("one net has no spread; fit with members=8 or so")
+
+
+def layer_sizes(given: Any) -> tuple[int, ...]:
+    """`hidden_layer_sizes`, checked."""
+    sizes = given if np.iterable(given) else [given]
+    return tuple(whole("each of hidden_layer_sizes", size) for size in sizes)

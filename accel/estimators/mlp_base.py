@@ -1,0 +1,191 @@
+"""What the two MLP estimators share. `coefs_` and `intercepts_` are their only weights."""
+
+import copy
+import warnings
+from abc import abstractmethod
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from accel.backends.choice import select_device
+from accel.data import Codec, Column, Rows, Target
+from accel.data.table import numbered
+from accel.errors import AccelError, DataError
+from accel.estimators import inputs
+from accel.estimators.base import ACTIVATION_NAMES, layer_sizes
+from accel.estimators.mlp_epochs import Course, Epochs, validation_scorer
+from accel.estimators.mlp_settings import MLPSettings
+from accel.layers import Dense, Net
+from accel.models.model import Model
+from accel.ops.costs import Loss
+from accel.ops.functions import Activation
+from accel.training.trainer import Trainer
+
+
+class BaseMLP(MLPSettings):
+    """With several members, each array of `coefs_` and `intercepts_` has a first axis for them."""
+
+    hidden_layer_sizes: Any
+    activation: Any
+    n_features_in_: int
+
+    @abstractmethod
+    def _ending(self) -> tuple[Activation, Loss]:
+        """The output function and the loss."""
+
+    @abstractmethod
+    def _validation_score(self, outputs: np.ndarray, rows: Rows) -> float:
+        """What early stopping watches."""
+
+    def _strata(self, y: np.ndarray) -> np.ndarray | None:
+        return None
+
+    def _model(self, coefs: list, intercepts: list, output: Activation | None = None) -> Model:
+        usual, loss = self._ending()
+        hidden = ACTIVATION_NAMES.get(self.activation, self.activation)
+        *sizes, outputs = (np.shape(bias)[-1] for bias in intercepts)
+        layers = [*(Dense(size, hidden) for size in sizes), Dense(outputs, output or usual)]
+        net, members = Net(self.n_features_in_, layers), len(np.atleast_2d(intercepts[0]))
+        weights = np.empty((members, net.size), np.float32)
+        model = Model(net, loss, members=members, weights=weights, backend=self.backend)
+        for name, coef, intercept in zip(net.nodes, coefs, intercepts, strict=True):
+            model.set_parameter(f"{name}.weights", coef)
+            model.set_parameter(f"{name}.bias", intercept)
+        return model
+
+    def _starting(self, outputs: int, random: np.random.RandomState) -> tuple[list, list]:
+        """The draws that scikit-learn makes, so that the first member starts where theirs does."""
+        sizes = (self.n_features_in_, *layer_sizes(self.hidden_layer_sizes), outputs)
+        # A model refuses a size that cannot fit, before any weight is drawn.
+        net = Net(sizes[0], [Dense(size) for size in sizes[1:]])
+        Model(net, members=self.members, weights=np.empty(0))
+        width = 2 if self.activation == "logistic" else 6
+        bounds = {shape: np.sqrt(width / sum(shape)) for shape in pairwise(sizes)}
+        drawn = [
+            [random.uniform(-bounds[a, b], bounds[a, b], (a + 1, b)) for a, b in pairwise(sizes)]
+            for _ in range(self.members)
+        ]
+        layers = [np.stack(layer) for layer in zip(*drawn, strict=True)]
+        return [layer[:, :-1] for layer in layers], [layer[:, -1] for layer in layers]
+
+    def _divided(
+        self, x: Any, y: np.ndarray, weight: np.ndarray | None, random: Any, incremental: bool
+    ) -> tuple[Rows, Rows | None]:
+        """The rows to train on, and those for early stopping."""
+
+        def rows(index: np.ndarray) -> Rows:
+            return inputs.matrix_rows(x[index], y[index], None if weight is None else weight[index])
+
+        if incremental and self.early_stopping:
+            raise AccelError("partial_fit does not support early_stopping=True")
+        if incremental and self.shuffle:
+            return rows(random.permutation(len(y))), None
+        if not self.early_stopping:
+            return inputs.matrix_rows(x, y, weight), None
+        train, held_out = train_test_split(
+            np.arange(len(y)),
+            test_size=self.validation_fraction,
+            random_state=random,
+            stratify=self._strata(y),
+        )
+        if len(held_out) < 2:
+            raise DataError("The validation set is too small; raise validation_fraction")
+        return rows(train), rows(held_out)
+
+    def _goes_on(self, incremental: bool) -> bool:
+        return hasattr(self, "coefs_") and (incremental or self.warm_start)
+
+    def _resumed(self, outputs: int, incremental: bool) -> tuple[Model, Course]:
+        model, course = self._model(self.coefs_, self.intercepts_), self._course.copy()
+        found = [shape[0] for shape in model.net.shapes.values()][1:], model.members
+        if found != ([*layer_sizes(self.hidden_layer_sizes), outputs], self.members):
+            raise AccelError(
+                "hidden_layer_sizes, members or the number of outputs changed since the last "
+                "fit; call fit with warm_start=False to start afresh"
+            )
+        if not incremental or self.solver != self._fitted_solver:
+            course.optimizer, course.rates[:] = {}, self.learning_rate_init
+        return model, course
+
+    def _fit(self, x: Any, y: np.ndarray, weight: np.ndarray | None, incremental: bool) -> Self:
+        """Train on checked inputs, and targets [rows, outputs] in the net's numbers."""
+        self._check_settings()
+        device, random = select_device(self.backend), check_random_state(self.random_state)
+        if self._goes_on(incremental):
+            model, course = self._resumed(y.shape[1], incremental)
+            random = np.random.RandomState([random.randint(2**31 - 1), len(course.losses)])
+        else:
+            model = self._model(*self._starting(y.shape[1], random))
+            course = Course.fresh(self, copy.deepcopy(random))
+        dividing = copy.deepcopy(course.dividing) if self.early_stopping else random
+        rows, held_out = self._divided(x, y.astype(np.float32), weight, dividing, incremental)
+        total = len(rows) if rows.weight is None else float(rows.weight.sum()) or 1.0
+        shuffle, seed = self.shuffle and not incremental, int(random.randint(2**31 - 1))
+        trainer = Trainer(model, rows, self._recipe(len(rows), total, shuffle, seed), device)
+        scorer = held_out and validation_scorer(trainer, held_out, self._validation_score)
+        share = 1 / y.shape[1] if model.loss == "mse" else 1.0
+        epochs = Epochs(self, course, trainer, scorer or None, share)
+        self._run(epochs, course, incremental)
+        model.weights = epochs.kept
+        self._publish(model, course, epochs.count)
+        return self
+
+    def _run(self, epochs: Epochs, course: Course, incremental: bool) -> None:
+        try:
+            while epochs.running.any() and epochs.count < (1 if incremental else self.max_iter):
+                epochs.run()
+                if self.verbose:
+                    print(f"Iteration {epochs.count}, loss = {course.losses[-1]:.8f}")
+                if self.verbose and course.validated:
+                    print(f"Validation score: {course.scores[-1]:f}")
+        except KeyboardInterrupt:
+            if not epochs.count:
+                raise
+            warnings.warn("Training interrupted by user.", stacklevel=4)
+        epochs.end()
+        if epochs.running.any() and epochs.count == self.max_iter and not incremental:
+            message = f"Maximum iterations ({self.max_iter}) reached before convergence."
+            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=4)
+
+    def _publish(self, model: Model, course: Course, epochs: int) -> None:
+        which = 0 if model.members == 1 else slice(None)
+        self.coefs_ = [model.parameter(f"{n}.weights")[which].copy() for n in model.net.nodes]
+        self.intercepts_ = [model.parameter(f"{n}.bias")[which].copy() for n in model.net.nodes]
+        self.n_iter_, self.t_ = epochs, course.rows_seen
+        self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, model.net.outputs
+        self.loss_curve_, self.loss_ = course.losses, course.losses[-1]
+        best = float(course.best.mean())
+        self.best_loss_ = None if course.validated else -best
+        self.best_validation_score_ = best if course.validated else None
+        self.validation_scores_ = course.scores if course.validated else None
+        self._course: Course = course
+        self._fitted_solver: str = self.solver
+
+    def _ready(self, x: Any) -> tuple[Model, Rows]:
+        check_is_fitted(self, "coefs_")
+        rows = inputs.matrix_rows(inputs.matrix(self, x, reset=False))
+        return self._placed(self._model(self.coefs_, self.intercepts_), rows), rows
+
+    def _outputs(self, x: Any) -> np.ndarray:
+        model, rows = self._ready(x)
+        with np.errstate(over="ignore"):
+            outputs = model.outputs(rows)
+        if not (finite := np.isfinite(outputs).all(axis=1)).all():
+            raise DataError(f"row {finite.argmin() + 1} of X overflows the net; check its scale")
+        return outputs
+
+    def _coded(self, model: Model, targets: tuple[Target, ...]) -> Model:
+        names = getattr(self, "feature_names_in_", None)
+        columns = tuple(map(Column, numbered(self.n_features_in_) if names is None else names))
+        model.codec = Codec(columns, targets, named=names is not None)
+        return model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,90 @@
+"""The parameters of scikit-learn's MLP, and what they mean to our trainer."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+from accel.backends.memory import ceil_div
+from accel.errors import AccelError, choose, unknown
+from accel.estimators.base import Estimator
+from accel.layers.layer import between, whole
+from accel.ops.rules import Adam, Momentum
+from accel.training.recipe import Recipe
+
+USUAL_BATCH = 200
+LEARNING_RATES = ("constant", "invscaling", "adaptive")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPSettings(Estimator):
+    """All but `members` have scikit-learn's names, defaults and meanings."""
+
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    tol: float = 1e-4
+    verbose: bool = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: float = 10
+    max_fun: int = 15000
+    members: int = 1
+
+    def _check_settings(self) -> None:
+        if self.solver == "lbfgs":
+            raise AccelError(
+                "solver='lbfgs' is not supported; use 'adam' or 'sgd' or, for full-batch "
+                "training on a small table, RpropClassifier or RpropRegressor"
+            )
+        if self.learning_rate not in LEARNING_RATES:
+            raise unknown("learning_rate", self.learning_rate, LEARNING_RATES)
+        for name in ("alpha", "power_t", "tol"):
+            between(name, getattr(self, name), 0)
+        for name in ("learning_rate_init", "epsilon"):
+            between(name, getattr(self, name), 1e-37)
+        for name in ("validation_fraction", "beta_1", "beta_2"):
+            between(name, getattr(self, name), 0, 1)
+        between("momentum", self.momentum, 0, math.nextafter(1, 2))
+        for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
+            if getattr(self, name) not in (True, False):
+                raise AccelError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        whole("max_iter", self.max_iter)
+        whole("members", self.members)
+        if self.n_iter_no_change != math.inf:
+            whole("n_iter_no_change", self.n_iter_no_change)
+
+    def _batch(self, rows: int) -> int:
+        if self.batch_size == "auto":
+            return min(USUAL_BATCH, rows)
+        if (batch := whole("batch_size", self.batch_size)) > rows:
+            warnings.warn(f"batch_size={batch} is clipped to the {rows} rows", stacklevel=2)
+        return min(batch, rows)
+
+    def _recipe(self, rows: int, total_weight: float, shuffle: bool, seed: int) -> Recipe:
+        rules = {
+            "adam": Adam(float(self.beta_1), float(self.beta_2), float(self.epsilon)),
+            "sgd": Momentum(float(self.momentum), bool(self.nesterovs_momentum)),
+        }
+        batch = self._batch(rows)
+        return Recipe(
+            choose("solver", self.solver, rules),
+            lr=self.learning_rate_init,
+            schedule="constant",
+            batch=batch,
+            epochs=1,
+            # scikit-learn divides alpha by the weight of the rows in a batch.
+            weight_decay=self.alpha * ceil_div(rows, batch) / total_weight,
+            shuffle=shuffle,
+            seed=seed,
+        )
