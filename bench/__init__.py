@@ -1,0 +1,1 @@
+"""The benchmark suite behind `accel bench`. docs/benchmarks.md gives its method."""

@@ -1,0 +1,82 @@
+"""Timing our commands as a user meets them: a fresh process each time."""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from accel.bench.contestants import Contestant
+from accel.bench.entry import Entry
+from accel.bench.work import Command, Score
+
+
+class CommandEntry(Entry):
+    """A run ends when the command does, or when it prints what is awaited."""
+
+    def __init__(self, work: Command, contestant: Contestant) -> None:
+        self._work, self._contestant = work, contestant
+        self._record = Path(work.folder, "peak-bytes")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._output = b""
+
+    def _start(self, command: Command) -> None:
+        device = ["--backend", self._contestant.backend, "--device", str(self._contestant.index)]
+        meter = [sys.executable, "-P", "-m", "accel.bench.meter", str(self._record)]
+        self._output, self._process = (
+            b"",
+            subprocess.Popen(
+                [*meter, command.module, *command.arguments, *device * command.takes_backend],
+                cwd=command.folder,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            ),
+        )
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # its exit status will say why
+            self._process.stdin.write(command.stdin.encode())
+
+    def _finish(self) -> None:
+        if self._process is None:
+            return
+        process, self._process = self._process, None
+        self._output += process.communicate()[0]
+        if process.returncode:
+            raise RuntimeError(f"exit status {process.returncode}: {self._last_line()}")
+
+    def _last_line(self) -> str:
+        return self._output.decode(errors="replace").strip().rpartition("\n")[2]
+
+    def reset(self) -> None:
+        self._finish()
+
+    def run(self) -> None:
+        self._start(self._work)
+        if self._work.until is None:
+            self._finish()
+            return
+        assert self._process and self._process.stdout
+        while self._work.until.encode() not in self._output:
+            if not (more := self._process.stdout.read(4096)):
+                self._finish()
+                raise RuntimeError(f"it ended without printing {self._work.until!r}")
+            self._output += more
+
+    def rehearse(self) -> float:
+        self._start(self._work.before or self._work)
+        self._finish()
+        return 1
+
+    def score(self) -> Score:
+        self._finish()
+        if "--json" not in self._work.arguments:
+            return {}
+        summary = json.loads(self._last_line())
+        scores = summary["test"] or summary["train"]
+        return {name: scores[name] for name in ("loss", "accuracy") if name in scores}
+
+    def memory(self) -> dict[str, int | None]:
+        self._finish()
+        return {"peak_bytes": int(self._record.read_text()) if self._record.exists() else None}
