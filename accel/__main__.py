@@ -1,0 +1,7 @@
+"""`python -m accel`."""
+
+import sys
+
+from accel.cli.main import main
+
+sys.exit(main())

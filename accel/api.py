@@ -1,0 +1,65 @@
+"""The names that `import accel` gives. Layers are in `accel.layers`."""
+
+from accel.backends.choice import select_device
+from accel.data import ReadOptions
+from accel.errors import AccelError, BackendError, DataError, DivergedError
+from accel.families.fitting import Fitted, fit
+from accel.layers import Net, Node
+from accel.models.autoencoder import AutoencoderModel
+from accel.models.belief import BeliefModel
+from accel.models.file import load
+from accel.models.model import Model
+from accel.models.neurons import NeuronGraph
+from accel.models.series import SeriesModel
+from accel.ops.rprop import Rprop
+from accel.ops.rules import Adagrad, Adam, Momentum
+from accel.ops.symbolic import custom_cost, custom_function
+from accel.search.bouncers import DrawnBouncer, LatticeBouncer, UniformBouncer
+from accel.search.searching import Found, search_net
+from accel.search.settings import Search
+from accel.search.tables import search_table
+from accel.training.checkpoints import Checkpointing
+from accel.training.gradient_check import check_gradients
+from accel.training.loop import Hooks, train
+from accel.training.recipe import Recipe
+from accel.training.stream import Stream
+from accel.training.workbench import Workbench
+
+__all__ = [
+    "AccelError",
+    "Adagrad",
+    "Adam",
+    "AutoencoderModel",
+    "BackendError",
+    "BeliefModel",
+    "Checkpointing",
+    "DataError",
+    "DivergedError",
+    "DrawnBouncer",
+    "Fitted",
+    "Found",
+    "Hooks",
+    "LatticeBouncer",
+    "Model",
+    "Momentum",
+    "Net",
+    "NeuronGraph",
+    "Node",
+    "ReadOptions",
+    "Recipe",
+    "Rprop",
+    "Search",
+    "SeriesModel",
+    "Stream",
+    "UniformBouncer",
+    "Workbench",
+    "check_gradients",
+    "custom_cost",
+    "custom_function",
+    "fit",
+    "load",
+    "search_net",
+    "search_table",
+    "select_device",
+    "train",
+]

@@ -1,0 +1,147 @@
+"""`accel bench run`, `compare` and `pretraining`."""
+
+import argparse
+import os
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import Any
+
+from accel.cli import options
+from accel.cli.console import INTERRUPTED, print_json, print_table, say
+from accel.errors import AccelError
+from accel.files import replacing
+
+GROUPS = "models, populations, startup, scaling, sweeps or all"
+
+
+def add_to(commands: options.Commands) -> None:
+    summary = "measure speed beside PyTorch, JAX, scikit-learn and FANN"
+    bench = commands.add_parser("bench", help=summary, description=f"M{summary[1:]}.")
+    own = bench.add_subparsers(metavar="COMMAND", required=True)
+    parser = options.add_command(own, "run", "run the benchmarks on this machine", run)
+    add = parser.add_argument
+    listed: dict[str, Any] = {"type": options.names, "action": "extend", "metavar": "NAMES"}
+    add("--quick", action="store_true", help="a few small workloads, on synthetic data")
+    add("--only", **listed, help=f"workloads, or the groups {GROUPS}")
+    add("--backend", **listed, help="auto, cuda, opencl or cpu; by default every usable device")
+    add("--peers", **listed, help="torch, jax, sklearn, fann or none; by default all installed")
+    add("--runs", type=int, metavar="N", help="timed runs of each; by default 2 to 5")
+    add("--data", metavar="FOLDER", help="has mnist/, fann/ and series/; also ACCEL_TEST_DATA")
+    add("--list", action="store_true", help="list the workloads, and run none")
+    add("--out", metavar="FILE", help="save the results as JSON")
+    options.add_json(parser)
+    parser = options.add_command(own, "compare", "show saved results side by side", compare)
+    add = parser.add_argument
+    add("data", metavar="FILE", nargs="+", help="from `accel bench run --out`")
+    add("--plot", metavar="FILE", help="draw the ratios to the peers, and the shares of the peak")
+    add(
+        "--fail-slower",
+        type=float,
+        metavar="PERCENT",
+        help="fail if we are this much slower at anything in the last file than in the first",
+    )
+    options.add_json(parser)
+    summary = "compare nets trained on a few labels, with and without pretraining"
+    parser = options.add_command(own, "pretraining", summary, pretraining)
+    add = parser.add_argument
+    add("data", metavar="DATA", help="IDX files with a test pair, or mnist")
+    add("--labels", type=int, metavar="N", help="default 500")
+    add("--seeds", type=int, metavar="N", help="default 5")
+    add("--hidden", type=options.sizes, metavar="N,N", help="default 500,500")
+    add("--pretrain", type=int, metavar="N", help="epochs for each layer; default 5")
+    add("--epochs", type=int, metavar="N", help="over the labelled images; default 200")
+    options.add_backend(parser)
+    parser.set_defaults(quiet=True)
+
+
+def pretraining(arguments: argparse.Namespace) -> None:
+    from accel.bench.pretraining import WAYS, Comparison
+    from accel.data import read
+
+    comparison = Comparison(**options.given(arguments, Comparison.__dataclass_fields__))
+    errors = comparison.errors(read(arguments.data), options.device(arguments))
+    rows = [[way, own.mean(), own.std(), *own] for way, own in zip(WAYS, errors, strict=True)]
+    seeds = [f"seed {seed}" for seed in range(comparison.seeds)]
+    print_table(rows, ["% wrong", "mean", "deviation", *seeds], floatfmt=".2f")
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    from accel.bench.workloads import select
+
+    chosen = select(arguments.only or (), arguments.quick, gpu=True)
+    header = ["name", "group", "about", "peers"]
+    rows = [(w.name, w.group, w.about, ", ".join(w.peers)) for w in chosen]
+    if arguments.json:
+        print_json({"workloads": [dict(zip(header, row, strict=True)) for row in rows]})
+    else:
+        print_table(rows, header)
+
+
+def _settings(arguments: argparse.Namespace) -> Any:
+    from accel.bench.suite import Settings
+
+    if arguments.quick and arguments.data:
+        raise AccelError("--quick uses synthetic data; leave out either it or --data")
+    data = None if arguments.quick else arguments.data or os.environ.get("ACCEL_TEST_DATA") or None
+    peers = () if arguments.peers == ["none"] else arguments.peers
+    only, backends = arguments.only or (), arguments.backend or ()
+    return Settings(arguments.quick, only, backends, peers, arguments.runs, data)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from accel.bench.report import record_text, summary_text
+    from accel.bench.suite import Suite
+
+    if arguments.list:
+        _list(arguments)
+        return 0
+    options.check_outputs(arguments)
+    suite = Suite(_settings(arguments))
+
+    def show(record: dict[str, Any]) -> None:
+        if not arguments.json:
+            print(record_text(record), flush=True)
+
+    try:
+        suite.run(show)
+    except KeyboardInterrupt:
+        say(f"interrupted after {len(suite.result['workloads'])} workload(s)")
+    finally:
+        if arguments.out and suite.result["workloads"]:
+            with replacing(arguments.out) as draft, open(draft, "w") as file, redirect_stdout(file):
+                print_json(suite.result)
+    if arguments.json:
+        print_json(suite.result)
+    else:
+        print(summary_text(suite.result))
+    return int(suite.failed) if suite.result["complete"] else INTERRUPTED
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    from accel.bench.compare import load, slowdowns, table
+    from accel.layers.layer import between
+
+    options.check_outputs(arguments)
+    runs, compared, slower = [load(path) for path in arguments.data], 0, list[str]()
+    if arguments.fail_slower is not None:
+        if len(runs) < 2:
+            raise AccelError("--fail-slower needs two files: the earlier, and then the later")
+        limit = between("--fail-slower", arguments.fail_slower, 0)
+        compared, slower = slowdowns(runs[0], runs[-1], limit)
+    if arguments.plot:
+        from accel.bench.chart import plot_comparison
+
+        plot_comparison(arguments.plot, runs)
+    if arguments.json:
+        timings = [
+            {"file": run.path, "workload": workload, "contestant": contestant} | asdict(timing)
+            for run in runs
+            for (workload, contestant), timing in run.timings.items()
+        ]
+        machines = {run.path: run.machine for run in runs}
+        print_json({"machines": machines, "timings": timings, "slowdowns": slower})
+    else:
+        print(table(runs))
+    if compared:
+        say("\n".join([*slower, f"{len(slower)} of {compared} timings are past the limit"]))
+    return int(bool(slower))

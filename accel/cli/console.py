@@ -1,0 +1,138 @@
+"""What the commands say: results on standard output, and all else on standard error."""
+
+import argparse
+import json
+import logging
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from accel.errors import AccelError
+from accel.files import replacing
+
+INTERRUPTED = 130
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors are two lines, without the whole usage."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def say(message: object) -> None:
+    """A message that is not a result."""
+    print(message, file=sys.stderr)
+
+
+@contextmanager
+def _messages(quiet: bool) -> Iterator[None]:
+    log, handler = logging.getLogger("accel"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def run_command(name: str, command: Callable[[], int | None], quiet: bool = False) -> int:
+    """The exit status of a command. A user's mistake is a message, and not a traceback."""
+    try:
+        with _messages(quiet):
+            status = command() or 0
+            sys.stdout.flush()
+            return status
+    except BrokenPipeError:
+        # The reader has had enough. Python's own last flush must not complain either.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (AccelError, OSError) as error:
+        say(f"{name}: {error}")
+    except MemoryError:
+        say(f"{name}: out of memory; use a smaller net, a smaller batch or fewer rows")
+    except KeyboardInterrupt:
+        say(f"{name}: interrupted")
+        return INTERRUPTED
+    return 1
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """One object of strict JSON, in which a number that is not finite is null."""
+    print(json.dumps(_finite(result)))
+
+
+def print_table(rows: Sequence[Sequence[object]], header: Sequence[str], **layout: Any) -> None:
+    """A table for people to read."""
+    from tabulate import tabulate
+
+    print(tabulate(rows, header, **{"floatfmt": ".4g", "intfmt": ","} | layout))
+
+
+def write_columns(columns: Sequence[tuple[str, Any]], path: str | None = None) -> None:
+    """Named columns as CSV, to a file or else to standard output."""
+    from accel.data import write_csv
+
+    header, values = [name for name, _ in columns], [column for _, column in columns]
+    if path is None:
+        write_csv(sys.stdout, header, values)
+        return
+    with replacing(path) as draft, open(draft, "w", encoding="utf-8", newline="") as stream:
+        write_csv(stream, header, values)
+
+
+def score_text(score: Mapping[str, Any]) -> str:
+    """One line from what `Model.evaluate` gives."""
+    parts = []
+    if "accuracy" in score:
+        parts.append(f"accuracy {score['accuracy']:.2%}")
+    parts += [
+        f"{k.replace('_', ' ')} {score[k]:.5g}" for k in ("rmse", "squared_error") if k in score
+    ]
+    if "last_value_rmse" in score:
+        parts[-1] += f" (repeating the last value: {score['last_value_rmse']:.5g})"
+    return ", ".join([*parts, f"loss {score['loss']:.4g}"]) + f" on {score['rows']:,} rows"
+
+
+@contextmanager
+def progress_bar(quiet: bool, unit: str) -> Iterator[Callable[[int, int | None, str], None]]:
+    """Gives show(done, total, text). The bar appears at the first call."""
+    bars: list[Any] = []
+
+    def show(done: int, total: int | None, text: str) -> None:
+        if quiet:
+            return
+        if not bars:
+            from tqdm import tqdm
+
+            interval = 0.1 if sys.stderr.isatty() else 10.0
+            bars.append(
+                tqdm(total=total, initial=done, unit=unit, mininterval=interval, postfix=text)
+            )
+        if done < bars[0].n:  # a new stage
+            bars[0].reset()
+        bars[0].total = total
+        bars[0].set_postfix_str(text, refresh=False)
+        bars[0].update(done - bars[0].n)
+
+    try:
+        yield show
+    finally:
+        for bar in bars:
+            bar.close()

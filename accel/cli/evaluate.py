@@ -1,0 +1,67 @@
+"""`accel evaluate`."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from accel.cli import codes, options
+from accel.cli.console import print_json, print_table, score_text
+from accel.errors import AccelError
+
+if TYPE_CHECKING:
+    from accel.models.model import Model
+
+MOST_PRINTED_CLASSES = 30
+
+
+def add_to(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "evaluate", "score a model on rows with targets", run)
+    options.add_model_and_data(parser)
+    parser.add_argument("--plot", metavar="FILE", help="draw where the model goes wrong")
+    options.add_json(parser)
+
+
+def _plot(path: str, model: "Model", data: Any) -> None:
+    import numpy as np
+
+    from accel.models.autoencoder import AutoencoderModel
+    from accel.models.series import SeriesModel
+    from accel.plots.evaluation import plot_evaluation
+    from accel.plots.series import plot_series
+
+    if isinstance(model, SeriesModel):
+        times = np.arange(1, len(data) + 1) if data.dates is None else data.dates
+        foreseen = model.predict(data).reshape(len(data), -1)
+        plot_series(path, model.names, (times, data.values[:, model.shown]), (times, foreseen))
+    elif isinstance(model, AutoencoderModel):
+        codes.rebuilt(model, model.rows(data), bool(model.corruptions), path)
+    elif model.codec is not None and model.codec.targets:
+        plot_evaluation(path, model.codec, model.codec.encode(data), model.outputs(data))
+    else:
+        raise AccelError("this model has no named targets to plot")
+
+
+def _print(score: dict[str, Any]) -> None:
+    if seen := [key for key in ("trained", "validation") if key in score]:
+        for key in seen:
+            print(f"{key} rows: {score_text(score[key])}")
+        if score["new_rows"]:
+            print(f"new rows: {score_text(score)}")
+        return
+    print(score_text(score))
+    if "denoised_error" in score:
+        before, after = score["noisy_error"], score["denoised_error"]
+        print(f"with noise: squared error {after:.5g}, from {before:.5g}")
+    for name, own in score.get("targets", {}).items():
+        print(f"  {name}: " + ", ".join(f"{key} {value:.5g}" for key, value in own.items()))
+    if 0 < len(labels := [str(c) for c in score.get("classes", [])]) <= MOST_PRINTED_CLASSES:
+        print()
+        rows = [[label, *counts] for label, counts in zip(labels, score["confusion"], strict=True)]
+        print_table(rows, ["true \\ predicted", *labels], disable_numparse=[0])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model, data = options.model_and_data(arguments, targets=True)
+    score = model.evaluate(data)
+    if arguments.plot:
+        _plot(arguments.plot, model, data)
+    (print_json if arguments.json else _print)(score)

@@ -1,0 +1,22 @@
+"""`accel export`."""
+
+import argparse
+
+from accel.cli import options
+
+
+def add_to(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "export", "write a model as C, ONNX or a drawing", run)
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add("--format", required=True, choices=["c", "dot", "onnx"], help="dot is for Graphviz")
+    add("--out", required=True, metavar="FILE", help="the file to write")
+    add("--name", default="model", help="starts every name in C, and titles a graph")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from accel.export import export
+    from accel.models.file import load
+
+    options.check_outputs(arguments)
+    export(load(arguments.model), arguments.out, arguments.format, arguments.name)

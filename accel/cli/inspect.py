@@ -1,0 +1,91 @@
+"""`accel inspect`."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from accel.cli import options
+from accel.cli.console import print_json, print_table
+
+if TYPE_CHECKING:
+    from accel.models.model import Model
+
+
+def add_to(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "inspect", "show a model's layers and data", run)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument(
+        "--importance", dest="data", metavar="DATA", nargs="+", help="rank the inputs on these rows"
+    )
+    options.add_json(parser)
+    options.add_reading(parser)
+    options.add_backend(parser)
+
+
+def _facts(model: "Model") -> dict[str, Any]:
+    from accel.models.file import describe
+
+    described, net = describe(model), model.net
+    layers = [
+        layer
+        | {
+            "shape": list(net.shapes[layer["name"]]),
+            "parameters": sum(
+                s.parameter.size for s in net.slots.values() if s.node == layer["name"]
+            ),
+        }
+        for layer in described["net"]["layers"]
+    ]
+    return {key: described[key] for key in ("format", "kind", "loss", "about")} | {
+        "members": model.members,
+        "parameters": net.size,
+        "input": list(net.input_shape),
+        "layers": layers,
+        "data": model.codec.describe() if model.codec else [],
+    }
+
+
+def _name(setting: Any) -> str:
+    return str(setting["name"] if isinstance(setting, dict) else setting)
+
+
+def _print(facts: dict[str, Any]) -> None:
+    from accel.layers.layer import shape_text
+
+    rows = [("input", "", "", "", shape_text(facts["input"]), 0)]
+    for layer in facts["layers"]:
+        kind, activation = layer["type"], _name(layer.get("activation", ""))
+        shape, reads = shape_text(layer["shape"]), ", ".join(layer["inputs"])
+        rows.append((layer["name"], kind, activation, reads, shape, layer["parameters"]))
+    print_table(
+        rows,
+        ["layer", "type", "activation", "reads", "shape", "parameters"],
+        disable_numparse=[0, 4],
+    )
+    nets = "one net" if facts["members"] == 1 else f"the average of {facts['members']} nets"
+    print(f"\n{nets} of {facts['parameters']:,} parameters; loss {_name(facts['loss'])}")
+    for key, value in facts["about"].items():
+        pairs = value.items() if isinstance(value, dict) else None
+        print(f"{key}: {', '.join(f'{k} {v}' for k, v in pairs) if pairs else value}")
+    for line in facts["data"]:
+        print(line)
+    if "importance" in facts:
+        _print_importance(facts["importance"])
+
+
+def _print_importance(ranked: list[dict[str, Any]]) -> None:
+    titles = {"loss": "loss rises by", "accuracy": "accuracy falls by", "rmse": "rmse rises by"}
+    print("\nwith one input shuffled over the rows:")
+    header = [titles.get(key, key) for key in ranked[0]]
+    print_table([list(row.values()) for row in ranked], header, disable_numparse=[0])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from accel.models.file import load
+    from accel.models.importance import importance
+
+    if arguments.data is None:
+        facts = _facts(load(arguments.model))
+    else:
+        model, data = options.model_and_data(arguments, targets=True)
+        facts = _facts(model) | {"importance": importance(model, data)}
+    (print_json if arguments.json else _print)(facts)

@@ -1,0 +1,41 @@
+"""The `accel` command."""
+
+import argparse
+from collections.abc import Sequence
+
+from accel import __version__
+from accel.cli import (
+    bench,
+    codes,
+    devices,
+    evaluate,
+    export,
+    forecast,
+    inspect,
+    predict,
+    search,
+    train,
+)
+from accel.cli.console import Parser, run_command
+
+COMMANDS = (devices, train, search, evaluate, predict, inspect, forecast, codes, export, bench)
+
+
+def parser() -> argparse.ArgumentParser:
+    """The parser of every command."""
+    root = Parser(
+        prog="accel",
+        description="Train small and medium neural networks on CUDA, OpenCL or numpy.",
+        epilog="Start with `accel train digits`. `accel COMMAND --help` gives a command's options.",
+    )
+    root.add_argument("--version", action="version", version=f"accel {__version__}")
+    commands = root.add_subparsers(metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        command.add_to(commands)
+    return root
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    given = parser().parse_args(arguments)
+    return run_command("accel", lambda: given.run(given), quiet=getattr(given, "quiet", False))

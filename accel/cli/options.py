@@ -1,0 +1,224 @@
+"""Options that several commands share."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from accel.errors import AccelError
+from accel.files import check_writable, free_name
+
+if TYPE_CHECKING:
+    from accel.backends.device import Device
+    from accel.data import ReadOptions
+    from accel.models.model import Model
+
+Commands = Any
+"""What `add_subparsers` gives."""
+
+DATA_HELP = (
+    "a table, a FANN or .npz file, a folder of IDX files or of images, - for standard input, "
+    "or one of digits, iris, wine, mnist, fashion-mnist"
+)
+DEFAULT_MODEL = "model.safetensors"
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], int | None]
+) -> argparse.ArgumentParser:
+    """A command's parser."""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    """Layer sizes such as 300,100. An empty text, or 0, is no layer."""
+    return () if text.strip() in ("", "0") else tuple(int(size) for size in text.split(","))
+
+
+def names(text: str) -> list[str]:
+    """Columns such as a,b."""
+    return [name.strip() for name in text.split(",")]
+
+
+def share_or_data(text: str) -> float | str:
+    """The value of --validation."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def class_weight(text: str) -> str | dict[str, float]:
+    """`balanced`, or weights such as cat=2,dog=1."""
+    if "=" not in text:
+        return text
+    return {label: float(weight) for label, _, weight in (p.rpartition("=") for p in names(text))}
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    """--json."""
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def number_or_all(text: str) -> int | str:
+    """The value of --device, for a command that can use several."""
+    return text if text == "all" else int(text)
+
+
+def swept(text: str) -> tuple[str, list[Any]]:
+    """A setting and its values, such as lr=0.1,0.01 or hidden=16,64x32."""
+    name, values = text.split("=", 1)
+    return name, [
+        sizes(v.replace("x", ",")) if name == "hidden" else float(v) for v in names(values)
+    ]
+
+
+def sweep(arguments: argparse.Namespace) -> dict[str, list[Any]]:
+    """The values of every --sweep, by setting."""
+    values: dict[str, list[Any]] = {}
+    for name, more in arguments.sweep:
+        values.setdefault(name.replace("-", "_"), []).extend(more)
+    return values
+
+
+def add_backend(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    """Where nets run."""
+    group = parser.add_argument_group("device")
+    group.add_argument("--backend", help="auto, cuda, opencl or cpu; also ACCEL_BACKEND")
+    which = "which device of that backend" + "; `all` for every GPU" * several
+    group.add_argument("--device", type=number_or_all if several else int, metavar="N", help=which)
+    if several:
+        group.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster's workers")
+
+
+def add_reading(parser: argparse.ArgumentParser, roles: bool = False) -> None:
+    """How tables are read and, with `roles`, what their columns are for."""
+    add = parser.add_argument_group("tables").add_argument
+    columns: dict[str, Any] = {
+        "type": names,
+        "action": "extend",
+        "default": [],
+        "metavar": "COLUMNS",
+    }
+    if roles:
+        add("--target", **columns, help="what to predict, by name or number; the last by default")
+        add("--task", choices=["classify", "regress"], help="override the guess")
+        add("--categorical", **columns, help="read these as categories")
+        add("--weight", metavar="COLUMN", help="the column of row weights")
+        add("--class-weight", type=class_weight, metavar="SPEC", help="balanced, or LABEL=X,...")
+    add("--ignore", **columns, help="leave these out")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    add("--separator", metavar="CHAR", help="between columns")
+    add("--decimal", metavar="CHAR", help="the decimal mark")
+    add("--encoding", metavar="NAME", help="of the text, if it is not UTF-8")
+    add("--sheet", metavar="NAME", help="of an Excel file")
+    add("--day-first", action="store_true", default=None, help="dates are as 31/12/2024")
+    add("--month-first", action="store_false", dest="day_first", help="or as 12/31/2024")
+
+
+def add_fitting(parser: argparse.ArgumentParser, validation_help: str) -> None:
+    """What `train` and `search` share."""
+    add = parser.add_argument
+    add("data", metavar="DATA", help=DATA_HELP)
+    add(
+        "--out", metavar="FILE", help=f"the model; by default {DEFAULT_MODEL} or the next free name"
+    )
+    add("--test", metavar="DATA", help="scored at the end, and never used to choose")
+    add("--validation", type=share_or_data, metavar="FRACTION|DATA", help=validation_help)
+    add("--seed", type=int, metavar="N", help="default 0")
+    add(
+        "--sweep",
+        type=swept,
+        action="append",
+        default=[],
+        metavar="NAME=X,Y",
+        help="try values of lr, weight-decay or hidden (as 16,64x32), and rank them; may repeat",
+    )
+    add("--checkpoint", metavar="FILE", help="keep this up to date, for --resume")
+    add("--resume", action="store_true", help="go on from the checkpoint")
+    add("--plot", metavar="FILE", help="draw the run's progress")
+    add("--quiet", action="store_true", help="print no progress")
+    add_json(parser)
+
+
+def add_model_and_data(parser: argparse.ArgumentParser) -> None:
+    """What the commands that apply a model share."""
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("data", metavar="DATA", nargs="+", help=f"{DATA_HELP}; or image files")
+    add_reading(parser)
+    add_backend(parser)
+
+
+def given(arguments: argparse.Namespace, keys: Iterable[str]) -> dict[str, Any]:
+    """Those of the options that the user set."""
+    values = {key: getattr(arguments, key, None) for key in keys}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def reading(arguments: argparse.Namespace) -> "ReadOptions":
+    """The options of `add_reading`."""
+    from accel.data import ReadOptions
+
+    values = given(arguments, ReadOptions.__dataclass_fields__)
+    values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
+    return ReadOptions(**values)
+
+
+def device(arguments: argparse.Namespace) -> "Device":
+    """The device of `add_backend`."""
+    from accel.backends.choice import select_device
+
+    return select_device(arguments.backend, arguments.device)
+
+
+def model_and_data(arguments: argparse.Namespace, targets: bool = False) -> tuple["Model", Any]:
+    """The model and the rows of `add_model_and_data`."""
+    from accel.models.file import load
+
+    check_outputs(arguments)
+    model = load(arguments.model)
+    data = model.read(arguments.data, reading(arguments), targets)
+    model.backend = device(arguments)
+    return model, data
+
+
+def check_outputs(arguments: argparse.Namespace) -> None:
+    """Refuse files that cannot be written, or that would replace an input or one another."""
+    taken = {}
+    for key, value in given(arguments, ("data", "test", "validation", "model")).items():
+        for path in value if isinstance(value, list) else [value]:
+            taken[os.path.realpath(str(path))] = f"the {key} file"
+    for key, path in given(arguments, ("out", "checkpoint", "history", "plot")).items():
+        if (place := os.path.realpath(path)) in taken and place != os.devnull:
+            raise AccelError(f"--{key} {path} is also {taken[place]}; choose another name")
+        taken[place] = f"--{key}"
+        if key == "plot":
+            from accel.plots.canvas import check_plot
+
+            check_plot(path)
+        check_writable(path)
+
+
+def check_fitting(arguments: argparse.Namespace) -> Any:
+    """Check the files of `add_fitting`. Gives the `Checkpointing` that they ask for."""
+    from accel.training.checkpoints import Checkpointing
+
+    check_outputs(arguments)
+    if arguments.out is None:
+        check_writable(free_name(DEFAULT_MODEL))
+    if arguments.checkpoint:
+        return Checkpointing(arguments.checkpoint, resume=arguments.resume)
+    beside = Path(arguments.out or DEFAULT_MODEL).with_suffix(".checkpoint.safetensors")
+    return Checkpointing(beside if arguments.resume else free_name(beside), False, arguments.resume)
+
+
+def save_model(model: "Model", arguments: argparse.Namespace) -> str:
+    """Save to --out, or else to a name that replaces nothing."""
+    path = str(arguments.out or free_name(DEFAULT_MODEL))
+    model.save(path)
+    return path

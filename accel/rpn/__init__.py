@@ -1,0 +1,1 @@
+"""The `rpn` command, which takes the options and input of Rpnn's."""
