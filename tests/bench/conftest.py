@@ -1,0 +1,8 @@
+import pytest
+
+from accel.bench.sources import Sources
+
+
+@pytest.fixture
+def sources(tmp_path):
+    return Sources(None, tmp_path, quick=True)

@@ -1,0 +1,129 @@
+"""Every peer does the work that we do, so it must end where we end."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from accel.bench import builders
+from accel.bench.child import MODULES, prepare
+from accel.bench.contestants import OURS, Contestant, is_installed
+from accel.bench.entry import Unavailable
+from accel.bench.sources import synthetic_table
+from support import same
+
+CPU = Contestant("cpu", OURS, backend="cpu")
+TORCH, JAX, FANN = (pytest.param(name, marks=pytest.mark.peer) for name in ("torch", "jax", "fann"))
+
+
+@pytest.fixture(autouse=True)
+def denormals_restored():
+    """PyTorch's entries expect a process of their own, and make this thread flush denormals."""
+    yield
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_flush_denormal(False)
+
+
+def peer(name):
+    if not is_installed(name):
+        pytest.skip(f"{name} is not installed")
+    return Contestant(name, name)
+
+
+def finished(entry):
+    """The score of a second run, which must not build on the first."""
+    for _ in range(2):
+        entry.reset()
+        entry.run()
+    return entry.score()
+
+
+def scores_of_every_variant(work, contestant):
+    module = pytest.importorskip(f"accel.bench.{MODULES[contestant.library]}")
+    return [finished(make()) for make in module.variants(work, contestant).values()]
+
+
+def images(sources):
+    data = sources.mnist(40)
+    return replace(data, test=data.test.take(slice(50)))
+
+
+@pytest.mark.parametrize("library", [TORCH, JAX])
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("mlp", {"preset": "nunn"}),
+        ("mlp", {"hidden": (9,), "weight_decay": 0.1, "members": 2}),
+        ("lenet", {}),
+        ("autoencoder", {"hidden": (9, 3), "loss": "ce"}),
+        ("lstm", {"hidden": (5,), "clip": 0.1}),
+        ("gru", {"hidden": (5, 4)}),
+    ],
+)
+def test_a_framework_trains_to_our_loss(sources, library, model, options):
+    contestant = peer(library)
+    work = builders.training(images(sources), model, batch=10, epochs=2, **options)
+    expected = finished(prepare(work, CPU)[0])["loss"]
+    idle = replace(work, recipe=replace(work.recipe, lr=1e-12))
+    assert abs(finished(prepare(idle, CPU)[0])["loss"] / expected - 1) > 2e-3
+    for score in scores_of_every_variant(work, contestant):
+        same(score["loss"], expected, 1e-4)
+
+
+def test_scikit_learn_trains_to_our_loss_when_one_batch_leaves_nothing_to_shuffle(sources):
+    options = {"hidden": (9,), "schedule": "constant", "weight_decay": 0.1}
+    work = builders.training(sources.mnist(100), "mlp", epochs=5, **options)
+    ours, theirs = (finished(prepare(work, who)[0]) for who in (CPU, peer("sklearn")))
+    same(theirs["loss"], ours["loss"], 1e-3)
+
+
+@pytest.mark.parametrize("library", [TORCH, JAX])
+def test_a_framework_takes_our_rprop_steps(library):
+    contestant, work = peer(library), builders.restarts(synthetic_table(30, 3, 2), 4, 16, 12)
+    expected = finished(prepare(work, CPU)[0])["loss"]
+    for score in scores_of_every_variant(work, contestant):
+        same(score["loss"], expected, 1e-4)
+
+
+@pytest.mark.parametrize("library", [FANN])
+@pytest.mark.parametrize(("epochs", "tolerance"), [(1, 1e-3), (40, 0.25)])
+def test_fann_starts_at_our_loss_and_ends_near_ours(library, epochs, tolerance):
+    contestant, work = peer(library), builders.restarts(synthetic_table(200, 3, 2), 4, 4, epochs)
+    ours, theirs = (finished(prepare(work, who)[0]) for who in (CPU, contestant))
+    same(theirs["loss"], ours["loss"], tolerance)
+
+
+@pytest.mark.parametrize("name", ["classifier", "rbf"])
+def test_whole_fits_are_about_as_accurate_as_scikit_learns(sources, name):
+    work = builders.fit(sources.digits(), "rbf", hidden=(60,))
+    if name == "classifier":
+        settings = {"hidden_layer_sizes": (30,), "max_iter": 40, "random_state": 0}
+        work = builders.fit(sources.digits(), name, **settings)
+    ours, theirs = (finished(prepare(work, who)[0])["accuracy"] for who in (CPU, peer("sklearn")))
+    assert min(ours, theirs) > 0.8 and abs(ours - theirs) < 0.05
+
+
+def test_a_goal_is_timed_at_the_fewest_epochs_that_reach_it(sources):
+    work = builders.training(sources.digits(), "mlp", hidden=(16,), epochs=8)
+    entry, facts = prepare(replace(work, goal=0.7), CPU)
+    epochs = int(facts["note"].split()[3])
+    assert finished(entry)["accuracy"] >= 0.7 and epochs > 1
+    with pytest.raises(Unavailable, match="does not reach 70%"):
+        prepare(replace(work, goal=0.7, recipe=replace(work.recipe, epochs=epochs - 1)), CPU)
+
+
+@pytest.mark.gpu
+@pytest.mark.peer
+@pytest.mark.parametrize("graphs", [False, True])
+def test_pytorch_on_a_gpu_ends_at_our_loss(sources, graphs):
+    contestant = replace(peer("torch"), gpu=True, graphs=graphs)
+    for work in (
+        builders.training(images(sources), "lenet", batch=10, epochs=2),
+        builders.training(images(sources), "mlp", batch=10, epochs=2, preset="nunn"),
+        builders.restarts(synthetic_table(30, 3, 2), 4, 16, 12),
+    ):
+        try:
+            theirs = finished(prepare(work, contestant)[0])
+        except Unavailable as reason:
+            pytest.skip(str(reason))
+        same(theirs["loss"], finished(prepare(work, CPU)[0])["loss"], 1e-3)
