@@ -33,6 +33,9 @@ KERNEL void dense(int blocks, IN(input), IN(weights), IN(bias), IN(values), OUT(
 // overlaps its neighbour rather than run over the edge, and stores only its own outputs.
 // PACKED, it first copies its weights together: in a wide layer each input's lie on another page.
 #if PACKED
+typedef struct {
+    float weights[OUTPUT_TILE];
+} tile_line;
 #define PANEL const float *
 #define PANEL_STRIDE OUTPUT_TILE
 #else
@@ -97,8 +100,7 @@ KERNEL void dense(int items, int thin, int run_blocks, int blocks, IN(input), IN
 #if PACKED
         float panel[INPUTS * OUTPUT_TILE];
         KEEP_LOOP for (int i = 0; i < INPUTS; ++i)
-            UNROLL for (int o = 0; o < OUTPUT_TILE / 4; ++o)
-                vstore4(vload4(o, &WEIGHT(i, 0)), o, panel + i * OUTPUT_TILE);
+            *(tile_line *)(panel + i * OUTPUT_TILE) = *(GLOBAL const tile_line *)&WEIGHT(i, 0);
 #else
         PANEL panel = w;
 #endif

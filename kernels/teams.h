@@ -73,8 +73,13 @@ typedef union {
     float lane[LANES];
 } lanes;
 
+// PoCL's vloadn and vstoren move a vector in pieces.
+typedef struct __attribute__((packed)) {
+    vec all;
+} unaligned;
+
 FUNCTION vec load_first(GLOBAL const float *from, int count) {
-    if (count >= LANES) return JOIN(vload, LANES)(0, from);
+    if (count >= LANES) return ((GLOBAL const unaligned *)from)->all;
     lanes value = {(vec)(0.0f)};
     KEEP_LOOP for (int lane = 0; lane < count; ++lane) value.lane[lane] = from[lane];
     return value.all;
@@ -82,7 +87,7 @@ FUNCTION vec load_first(GLOBAL const float *from, int count) {
 
 FUNCTION void store_first(GLOBAL float *to, vec value, int count) {
     if (count >= LANES) {
-        JOIN(vstore, LANES)(value, 0, to);
+        ((GLOBAL unaligned *)to)->all = value;
     } else {
         lanes parts = {value};
         KEEP_LOOP for (int lane = 0; lane < count; ++lane) to[lane] = parts.lane[lane];

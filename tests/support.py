@@ -12,7 +12,7 @@ from accel import BackendError, select_device
 from accel.backends.cpu import CpuDevice
 
 EXACT = CpuDevice(np.float64)
-LANES = {"gpu-shape": 32, "8-lanes": 8, "4-lanes": 4}
+LANES = {"gpu-shape": 32, "16-lanes": 16, "8-lanes": 8, "4-lanes": 4}
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from accel.backends.cpu import host_cores
+from accel.backends.cores import host_cores
 from accel.backends.launch import Launch, render
 
 HEADERS = ("dialect.h", "teams.h", "functions.h", "random.h", "clock.h", "rprop.h")

@@ -3,13 +3,12 @@
 import os
 import platform
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from accel.backends.cores import LARGE_PRODUCT, crew, host_cores
 from accel.backends.device import Device, Operation, Program
 
 CACHE_LINE = 64
@@ -22,16 +21,6 @@ def host_memory_bytes() -> int:
     import psutil
 
     return int(psutil.virtual_memory().total)
-
-
-@cache
-def host_cores() -> int:
-    """The cores that this process may use, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # no quota reads "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores or 1, quota // period)
-    return cores or 1
 
 
 class CpuDevice(Device):
@@ -65,10 +54,11 @@ class CpuDevice(Device):
 
     def record(self, operations: Sequence[Operation]) -> Program:
         runs = [operation.run for operation in operations]
+        large = any(operation.product_work >= LARGE_PRODUCT for operation in operations)
 
         def program() -> None:
             # As on a device, overflow gives inf or NaN, which the trainer looks for.
-            with np.errstate(all="ignore"):
+            with nullcontext() if large else crew(), np.errstate(all="ignore"):
                 for run in runs:
                     run()
 

@@ -26,6 +26,9 @@ def repeating(program: Program) -> Loop:
 class Operation(Protocol):
     """One piece of work, with a numpy face and a kernel face."""
 
+    @property
+    def product_work(self) -> int: ...
+
     def run(self) -> None: ...
 
     def launches(self, shape: "KernelShape") -> "list[Launch]": ...

@@ -27,6 +27,11 @@ def round_up(count: int, size: int) -> int:
     return ceil_div(count, size) * size
 
 
+def even_tile(size: int, most: int) -> int:
+    """The tile of at most `most` that covers `size` in the fewest tiles with the least overlap."""
+    return ceil_div(size, ceil_div(size, most))
+
+
 @dataclass(eq=False)
 class Buffer:
     """Storage, allocated on first use."""
@@ -72,6 +77,10 @@ class Array:
     def data(self) -> np.ndarray:
         """The live array, for numpy forms."""
         return self._view(self.buffer.handle[self.offset :])
+
+    def of(self, members: slice) -> np.ndarray:
+        """`data` for some members, which is all of it if they share it."""
+        return self.data if self.members == 1 else self.data[members]
 
     def _span(self) -> np.ndarray:
         count = (self.members - 1) * self.stride + self.size

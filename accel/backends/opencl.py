@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from accel.backends.chain import MOST_BUFFERS, MOST_PIECES, Chain
-from accel.backends.cpu import host_cores
+from accel.backends.cores import host_cores
 from accel.backends.device import Device, Loop, Operation, Program, repeating
 from accel.backends.launch import GPU_LANES, KernelShape, Launch
 from accel.errors import BackendError

@@ -1,12 +1,13 @@
 """The numpy form of a wiring's passes, for a block of members that fits in the cache.
 
 numpy pays for every pass over the values, and its threads for every call, so the common cases
-take short cuts: a first layer's bias rides in its product, and sigmoids go through tanh.
+take short cuts: a first layer's bias rides in its product, as does a sigmoid's first pass.
 """
 
 import numpy as np
 
 from accel.fused.wiring import Bundle, Run, Wiring
+from accel.ops import passes
 from accel.ops.costs import COSTS, Objective
 from accel.ops.functions import FUNCTIONS, Function
 
@@ -92,14 +93,12 @@ class Block:
             whole = np.concatenate(
                 [_matrix(weights, bundle, runs[0]), _biases(weights, bundle)[:, None]], 1
             )
-            halved = bundle.function == FUNCTIONS["sigmoid"]
-            np.matmul(
-                (0.5 * whole if halved else whole).swapaxes(1, 2), inputs, out=own.swapaxes(0, 1)
-            )
-            if halved:
-                np.tanh(own, out=own)
-                own += 1
-                own *= 0.5
+            scaled = bundle.function == FUNCTIONS["sigmoid"]
+            if scaled:
+                whole *= passes.sigmoid_factor(whole.dtype)
+            np.matmul(whole.mT, inputs, out=own.swapaxes(0, 1))
+            if scaled:
+                passes.finish_sigmoid(own)
                 return
         if bundle.function.needs_input:
             self._sums[bundle.start] = own.copy()

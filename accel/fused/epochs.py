@@ -1,27 +1,23 @@
 """The fused operation: whole epochs of full-batch Rprop for a population."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 
-from accel.backends.cpu import host_cores
+from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import GPU_LANES, Argument, KernelShape, Launch
-from accel.backends.memory import Array, Tensor
+from accel.backends.memory import Array, Tensor, even_tile
 from accel.fused.blocks import Block, Scoring
 from accel.fused.wiring import Wiring
-from accel.ops.dense import even_tile
 from accel.ops.descent import RUNNING, Descent, Status
 from accel.ops.operation import Op
 
 SUMMED_ROWS = 4096
 """Rows are summed in runs of this many, so a launch can end after any run and change nothing."""
 ROW_PADDING = GPU_LANES
-NUMPY_ROWS = 512
+NUMPY_ROWS = 1024
 """numpy's own runs, which divide those. BLAS has a faster path for small products."""
-CACHED_ELEMENTS = 1 << 19
+CACHED_ELEMENTS = 1 << 20
 REGISTER_WEIGHTS = 128
 """The most weights whose gradients a GPU's lane keeps in registers."""
 
@@ -45,13 +41,6 @@ def pays(wiring: Wiring, rows: int, shape: KernelShape | None) -> bool:
         local_bytes = 4 * (_staged_lines(wiring) * (GPU_LANES + 4) + wiring.weights + 2 * GPU_LANES)
         return wiring.weights <= 1024 and local_bytes <= shape.local_bytes
     return wiring.weights <= 4096 and wiring.cells <= 256
-
-
-@cache
-def _threads() -> tuple[ThreadPoolExecutor, Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadPoolExecutor(host_cores()), ThreadpoolController()
 
 
 @dataclass(frozen=True)
@@ -124,26 +113,21 @@ class Epochs(Op):
         gradient, cost = totals[:, : wiring.weights], totals[:, wiring.weights]
         blocks: dict[tuple[int, int], Block] = {}
         self.descent.begin(status, state)
-        with np.errstate(all="ignore"):
-            for _ in range(epochs):
-                self._sum_rows(blocks, status[:, Status.FOLD], state[0], totals)
-                if end == self.rows:
-                    self.descent.advance(status, cost, gradient, state, wiring.decayed)
-                if not (status[:, Status.STATE] == RUNNING).any():
-                    break
+        for _ in range(epochs):
+            self._sum_rows(blocks, status[:, Status.FOLD], state[0], totals)
+            if end == self.rows:
+                self.descent.advance(status, cost, gradient, state, wiring.decayed)
+            if not (status[:, Status.STATE] == RUNNING).any():
+                break
         for tensor, array in zip(tensors, arrays, strict=True):
             tensor[:, members] = array.T
 
     def run(self) -> None:
         running = np.flatnonzero(self.status.data[0, 0, Status.STATE] == RUNNING)
-        # With less than a block each, threads would only wait for the interpreter's lock.
-        threads = min(host_cores(), len(running) // self._block_members)
-        if threads > 1:
-            pool, controller = _threads()
-            with controller.limit(limits=1, user_api="blas"):
-                list(pool.map(self._run_members, np.array_split(running, threads)))
-        elif len(running):
-            self._run_members(running)
+        # Threads meet at the interpreter's lock after each pass, so one run of rows counts.
+        work = (self.wiring.cells - self.wiring.inputs) * self._run_rows * 8 * PASS_WORK
+        if len(running):
+            by_members(lambda some: self._run_members(running[some]), len(running), work)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         wiring, memory, members = self.wiring, self.table.memory, self.status.rows

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from accel.backends.launch import KernelShape, Launch
-from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.memory import Array, Tensor, ceil_div, even_tile
 from accel.ops import convolve_blas
-from accel.ops.dense import even_tile
 from accel.ops.epilogue import Finishing
 from accel.ops.operation import Op
 from accel.ops.reduce import partial_sums

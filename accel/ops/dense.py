@@ -4,19 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import Argument, KernelShape, Launch
-from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.memory import Array, Tensor, ceil_div, even_tile
 from accel.ops.epilogue import Finishing
 from accel.ops.operation import Op
 from accel.ops.reduce import partial_sums
 
 TILE_THREADS = 256
 THIN_ROWS = 4
-
-
-def even_tile(size: int, most: int) -> int:
-    """The tile of at most `most` that covers `size` in the fewest tiles with the least overlap."""
-    return ceil_div(size, ceil_div(size, most))
 
 
 def _gpu_tile(shape: KernelShape, left: int, right: int) -> tuple[int, int]:
@@ -42,16 +38,24 @@ class Product(Finishing):
     bias: Array | None = None
     transposed: bool = False
 
+    @property
+    def product_work(self) -> int:
+        return self.output.size * self.input.features
+
     def run(self) -> None:
-        weights, out = self.weights.data[:, None], self.output.data
-        left = weights if self.transposed else weights.swapaxes(2, 3)
+        passes = self.output.size * 8 * PASS_WORK
+        by_members(self._run, self.output.members, self.product_work + passes)
+
+    def _run(self, members: slice) -> None:
+        weights, out = self.weights.of(members)[:, None], self.output.of(members)
+        left = weights if self.transposed else weights.mT
         if self.accumulate:
-            out += left @ self.input.data
+            out += left @ self.input.of(members)
         else:
-            np.matmul(left, self.input.data, out=out)
+            np.matmul(left, self.input.of(members), out=out)
         if self.bias is not None:
-            out += self.bias.data[:, None, :, None]
-        self.finish()
+            out += self.bias.of(members)[:, None, :, None]
+        self.finish(members)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         output, inputs, outputs = self.output, self.input.features, self.output.features
@@ -81,10 +85,12 @@ class Product(Finishing):
         run = 128 // shape.lanes if tiles >= shape.busy_teams else 2
         can_thin = not self.transposed and shape.lanes == 16 and outputs >= 16 and inputs >= 64
         thin = can_thin and output.steps == 1 and 0 < output.rows % shape.lanes <= THIN_ROWS
+        # A narrow tile uses less of each cache line that it fetches, so packing pays sooner.
+        wide = outputs >= (1024 if shape.registers == 32 else 200)
         constants |= {
             "OUTPUT_TILE": tile,
             "block_tiles": [4, 2, 1] if tile * 4 <= shape.registers - 8 else [2, 1],
-            "PACKED": not self.transposed and outputs >= 1024 and inputs <= 4096 and tile == 12,
+            "PACKED": not self.transposed and wide and inputs <= 4096,
             "THIN_ROWS": THIN_ROWS * can_thin,
         }
         items = tiles * ceil_div(output.blocks, run)
@@ -105,19 +111,27 @@ class Outer(Op):
     accumulate: bool = False
     symmetric: bool = False
 
+    @property
+    def product_work(self) -> int:
+        return self.delta.size * self.input.features
+
     def run(self) -> None:
-        x, delta, gradient = self.input.data, self.delta.data, self.gradient.data
+        passes = self.delta.size * 4 * PASS_WORK
+        by_members(self._run, self.gradient.members, self.product_work + passes)
+
+    def _run(self, members: slice) -> None:
+        x, delta, gradient = (a.of(members) for a in (self.input, self.delta, self.gradient))
         if self.input.steps > 1:
             # One long product beats a product for each step.
             x, delta = (a.swapaxes(1, 2).reshape(len(a), 1, a.shape[2], -1) for a in (x, delta))
         x, delta = x[:, 0], delta[:, 0]
         if self.accumulate:
-            gradient += x @ delta.swapaxes(1, 2)
+            gradient += x @ delta.mT
         else:
-            np.matmul(x, delta.swapaxes(1, 2), out=gradient)
+            np.matmul(x, delta.mT, out=gradient)
         if self.bias is not None:
-            sums = delta @ np.ones(delta.shape[2], delta.dtype)
-            self.bias.data[...] = self.bias.data + sums if self.accumulate else sums
+            bias, sums = self.bias.of(members), delta @ np.ones(delta.shape[2], delta.dtype)
+            bias[...] = bias + sums if self.accumulate else sums
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         delta, inputs, outputs = self.delta, self.input.features, self.delta.features

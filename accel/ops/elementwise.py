@@ -9,6 +9,8 @@ from accel.ops.formula import Formula
 from accel.ops.functions import Function
 from accel.ops.operation import Op
 
+EVERY = slice(None)
+
 
 @dataclass(frozen=True)
 class Elementwise(Op):
@@ -63,8 +65,8 @@ class Activate(Op):
     sums: Tensor
     values: Tensor
 
-    def run(self) -> None:
-        self.function.apply(self.sums.data, self.values.data)
+    def run(self, members: slice = EVERY) -> None:
+        self.function.apply(self.sums.of(members), self.values.of(members))
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         return Elementwise(self.function.value, {"x": self.sums}, self.values).launches(shape)
@@ -79,8 +81,10 @@ class Slope(Op):
     values: Tensor
     gradient: Tensor
 
-    def run(self) -> None:
-        self.function.chain(self.sums.data, self.values.data, self.gradient.data)
+    def run(self, members: slice = EVERY) -> None:
+        self.function.chain(
+            self.sums.of(members), self.values.of(members), self.gradient.of(members)
+        )
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         slope = self.function.slope

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from accel.backends.memory import Tensor
-from accel.ops.elementwise import Activate, Slope
+from accel.ops.elementwise import EVERY, Activate, Slope
 from accel.ops.operation import Op
 
 
@@ -28,10 +28,10 @@ class Finishing(Op):
             return None if following.function.needs_input else replace(self, then=following)
         return None
 
-    def finish(self) -> None:
+    def finish(self, members: slice = EVERY) -> None:
         """The numpy form of what was taken over."""
         if self.then is not None:
-            self.then.run()
+            self.then.run(members)
 
     @property
     def slope_values(self) -> Tensor:

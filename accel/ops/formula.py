@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from accel.errors import AccelError
+from accel.ops import passes
 
 MOST_CHARACTERS = 4000
 MOST_DEPTH = 100
@@ -25,12 +26,12 @@ CALLS: dict[str, tuple[int, Callable[..., Any]]] = {
     "log": (1, np.log),
     "max": (2, np.maximum),
     "min": (2, np.minimum),
-    "sigmoid": (1, lambda x: 1 / (1 + np.exp(-x))),
+    "sigmoid": (1, passes.sigmoid),
     "sign": (1, np.sign),
     "sin": (1, np.sin),
     "softplus": (1, lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))),
     "sqrt": (1, np.sqrt),
-    "tanh": (1, np.tanh),
+    "tanh": (1, passes.tanh),
 }
 """Name: (arguments, numpy form). kernels/functions.h has each as fn_<name>."""
 

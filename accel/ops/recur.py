@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import Argument, KernelShape, Launch
-from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.memory import Array, Tensor, ceil_div, even_tile
 from accel.ops.cells import Cell, Steps
-from accel.ops.dense import even_tile
 from accel.ops.operation import Op
 
 GPU_TEAMS = 8
@@ -24,11 +24,10 @@ def _evaluate(steps: Steps, values: dict[str, Any]) -> None:
         values[name] = formula(**values)
 
 
-def _parts(tensor: Tensor, count: int) -> np.ndarray:
+def _parts(tensor: Tensor, count: int, members: slice) -> np.ndarray:
     """A view as [steps, count, members, units, rows]."""
-    return tensor.data.reshape(tensor.members, tensor.steps, count, -1, tensor.rows).transpose(
-        1, 2, 0, 3, 4
-    )
+    data = tensor.of(members)
+    return data.reshape(len(data), tensor.steps, count, -1, tensor.rows).transpose(1, 2, 0, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,26 @@ class Recur(Op):
     saved: Tensor
     modules: int = 1
 
+    @property
+    def step_work(self) -> int:
+        """Threads meet at the interpreter's lock in every step, so one step must repay them."""
+        return self.state_sums.size * (self.states.features + 8 * PASS_WORK)
+
     def run(self) -> None:
-        cell, states, memories = self.cell, self.states.data, self.memories.data
-        period = (2.0 ** modules_of(self.states.features, self.modules))[:, None].astype(
-            states.dtype
+        by_members(self._run, self.states.members, self.step_work)
+
+    def _run(self, members: slice) -> None:
+        cell, states, memories = self.cell, self.states.of(members), self.memories.of(members)
+        period = 2 ** modules_of(self.states.features, self.modules).astype(states.dtype)[:, None]
+        inputs, (sums,) = (
+            _parts(t, cell.gates, members) for t in (self.input_sums, self.state_sums)
         )
-        inputs, (sums,) = _parts(self.input_sums, cell.gates), _parts(self.state_sums, cell.gates)
-        saved = _parts(self.saved, max(len(cell.saves), 1))
+        saved = _parts(self.saved, max(len(cell.saves), 1), members)
+        weights, product = self.weights.of(members).mT, self.state_sums.of(members)[:, 0]
         for step in range(self.input_sums.steps):
-            np.matmul(self.weights.data.swapaxes(1, 2), states[:, step], self.state_sums.data[:, 0])
+            np.matmul(weights, states[:, step], product)
             if self.bias is not None:
-                self.state_sums.data[:, 0] += self.bias.data[:, :, None]
+                product += self.bias.of(members)[:, :, None]
             values = {"h": states[:, step], "c": memories[:, step], "period": period}
             values |= {f"a{gate}": part for gate, part in enumerate(inputs[step])}
             values |= {f"b{gate}": part for gate, part in enumerate(sums)}
@@ -110,11 +118,17 @@ class RecurBack(Op):
     truncate: int = 0
 
     def run(self) -> None:
+        by_members(self._run, self.delta.members, self.forward.step_work)
+
+    def _run(self, members: slice) -> None:
         forward, cell, steps = self.forward, self.forward.cell, self.delta.steps
-        states, memories = forward.states.data, forward.memories.data
-        saved = _parts(forward.saved, max(len(cell.saves), 1))
-        targets = {"da": _parts(self.input_deltas, cell.gates)}
-        targets |= {"db": _parts(self.state_deltas, cell.gates)} if cell.sums_differ else {}
+        states, memories = forward.states.of(members), forward.memories.of(members)
+        weights, state_deltas = forward.weights.of(members), self.state_deltas.of(members)
+        saved = _parts(forward.saved, max(len(cell.saves), 1), members)
+        targets = {"da": _parts(self.input_deltas, cell.gates, members)}
+        targets |= (
+            {"db": _parts(self.state_deltas, cell.gates, members)} if cell.sums_differ else {}
+        )
         dh: Any
         dc: Any
         for step in reversed(range(steps)):
@@ -122,13 +136,13 @@ class RecurBack(Op):
                 dh = dc = 0.0
             values: dict[str, Any] = {"h": states[:, step], "next_h": states[:, step + 1]}
             values |= {"c": memories[:, step], "next_c": memories[:, step + 1]}
-            values |= {"dh": self.delta.data[:, step] + dh, "dc": dc}
+            values |= {"dh": self.delta.of(members)[:, step] + dh, "dc": dc}
             values |= {name: saved[step, place] for place, name in enumerate(cell.saves)}
             _evaluate(cell.backward, values)
             for prefix, deltas in targets.items():
                 for gate in range(cell.gates):
                     deltas[step, gate] = values[f"{prefix}{gate}"]
-            dh = forward.weights.data @ self.state_deltas.data[:, step] + values["back_h"]
+            dh = weights @ state_deltas[:, step] + values["back_h"]
             dc = values.get("back_c", 0.0)
 
     def launches(self, shape: KernelShape) -> list[Launch]:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import Argument, KernelShape, Launch
-from accel.backends.memory import Array, ceil_div
+from accel.backends.memory import Array, ceil_div, even_tile
 from accel.ops.clock import Time
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
@@ -50,19 +51,24 @@ class Update(Op):
         share = self.schedule(p=(step - 1) / max(int(time[Time.TOTAL_STEPS]) - 1, 1))
         rate = self.settings.data[:, :1] * float(share * self.rate_factor)
         decay, errors = self.settings.data[:, 1:], self.errors.data
-        now, decaying = Moment(step, rate, errors[:, :1] > errors[:, 1:]), decay.any()
-        width = max(CACHED_ELEMENTS // len(weights), 1024)
-        for start in range(0, self.weights.size, width):
-            run = np.s_[:, start : start + width]
-            w, g = weights[run], self.gradients.data[run]
-            if decaying and start < self.decayed:
-                g[:, : self.decayed - start] += decay * w[:, : self.decayed - start]
-            state = [array.data[run] for array in self.state]
-            self.rule.apply(now, w, g, state)
-            if step % 32 == 0:
-                # State that fades towards zero turns denormal, which many CPUs are slow at.
-                for array in state:
-                    array *= np.abs(array) > 1e-25
+        worse, decaying, size = errors[:, :1] > errors[:, 1:], decay.any(), self.weights.size
+
+        def update(members: slice) -> None:
+            now = Moment(step, rate[members], worse[members])
+            width = even_tile(size, max(CACHED_ELEMENTS // len(now.rate), 1024))
+            for start in range(0, size, width):
+                run = np.s_[members, start : start + width]
+                w, g = weights[run], self.gradients.data[run]
+                if decaying and start < self.decayed:
+                    g[:, : self.decayed - start] += decay[members] * w[:, : self.decayed - start]
+                state = [array.data[run] for array in self.state]
+                self.rule.apply(now, w, g, state)
+                if step % 32 == 0:
+                    # State that fades towards zero turns denormal, which many CPUs are slow at.
+                    for array in state:
+                        array *= np.abs(array) > 1e-25
+
+        by_members(update, len(weights), size * len(self.state) * 4 * PASS_WORK)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         size = self.weights.size

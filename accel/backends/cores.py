@@ -1,0 +1,134 @@
+"""Sharing numpy's work among the host's cores.
+
+BLAS's threads pay only for large products. For small ones they do little but spin, which makes
+two runs at once many times slower. A program without a large product therefore runs in the `crew`,
+where BLAS has one thread, and operations deal out members or bands of a map to threads that sleep.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import numpy as np
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+LARGE_PRODUCT = 10_000_000
+"""The multiply-adds from which a product goes to BLAS's threads."""
+PIECE_WORK = 8_000_000
+"""The multiply-adds that repay waking one of ours."""
+PASS_WORK = 8
+"""A pass of numpy over one value takes as long as this many multiply-adds."""
+
+_in_crew = ContextVar("in_crew", default=False)
+
+
+@cache
+def host_cores() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):  # no quota reads "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores or 1, quota // period)
+    return cores or 1
+
+
+class _Threads:
+    """Ours, and BLAS's limits for as long as anyone is using ours instead."""
+
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._lock, self._users, self._helpers = threading.Lock(), 0, 0
+        self._limits: list[int] = []
+        # A pool of futures takes twice as long to hand work over.
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def count_user(self, change: int) -> None:
+        with self._lock:
+            if not self._users:
+                self._limits = [library.num_threads for library in self._libraries]
+            self._users += change
+            for library, limit in zip(self._libraries, self._limits, strict=True):
+                library.set_num_threads(1 if self._users else limit)
+
+    def _help(self) -> None:
+        np.seterr(all="ignore")
+        while True:
+            self._jobs.get()()
+
+    def offer(self, job: Callable[[], None], pieces: int) -> None:
+        """Have other threads call `job`. A limit that was set for BLAS holds for them too."""
+        for number in range(min(pieces, host_cores(), *self._limits) - 1):
+            if number >= self._helpers:
+                self._helpers += 1
+                threading.Thread(target=self._help, name="accel", daemon=True).start()
+            self._jobs.put(job)
+
+
+_threads = cache(_Threads)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+
+
+@contextmanager
+def crew() -> Iterator[None]:
+    """Use our threads in place of BLAS's."""
+    threads, outside = _threads(), _in_crew.set(True)
+    threads.count_user(1)
+    try:
+        yield
+    finally:
+        threads.count_user(-1)
+        _in_crew.reset(outside)
+
+
+def cuts(size: int, work: int) -> list[slice]:
+    """Even runs of range(size): a run a core, or as many as `work` multiply-adds repay."""
+    count = max(1, min(size, host_cores(), work // PIECE_WORK)) if _in_crew.get() else 1
+    return [slice(*ends) for ends in pairwise(size * n // count for n in range(count + 1))]
+
+
+def side_by_side(task: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+    """`task` of each piece, in order. The caller does whatever no other thread has begun."""
+    if len(pieces) <= 1 or not _in_crew.get():
+        return [task(piece) for piece in pieces]
+    waiting = deque(enumerate(pieces))
+    finished: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+
+    def work() -> None:
+        while True:
+            try:
+                place, piece = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                finished.put((place, task(piece)))
+            except Exception as error:  # raised below, in the caller's thread
+                finished.put((place, error))
+
+    _threads().offer(work, len(pieces))
+    work()
+    results = [result for _, result in sorted(finished.get() for _ in pieces)]
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+def by_members(task: Callable[[slice], object], members: int, work: int) -> None:
+    """`task` for runs of the members, each of which takes `work` multiply-adds."""
+    if members == 1:
+        task(slice(1))
+    else:
+        side_by_side(task, cuts(members, members * work))

@@ -1,0 +1,103 @@
+import os
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from accel.backends import cores
+from accel.backends.cpu import CpuDevice
+from accel.ops.operation import Op
+from support import EXACT, finished, python, same
+from workloads import WORKLOADS
+
+
+@pytest.fixture
+def three_cores(monkeypatch):
+    """Any work at all is worth sharing, whatever the machine."""
+    monkeypatch.setattr(cores, "host_cores", lambda: 3)
+    monkeypatch.setattr(cores, "PIECE_WORK", 1)
+    with threadpool_limits(3):
+        yield
+
+
+def blas_threads():
+    return [
+        found["num_threads"]
+        for found in threadpool_info()
+        if found["user_api"] == "blas" and "numpy" in found["filepath"]
+    ]
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_shared_work_gives_the_same_results(name, request):
+    whole = WORKLOADS[name](EXACT)
+    request.getfixturevalue("three_cores")
+    for found, expected in zip(WORKLOADS[name](EXACT), whole, strict=True):
+        same(found, expected, 1e-6)
+
+
+def test_pieces_run_at_the_same_time_and_come_back_in_order(three_cores):
+    meeting = threading.Barrier(3, timeout=60)
+
+    def task(piece):
+        meeting.wait()
+        return piece.start, piece.stop
+
+    with cores.crew():
+        assert cores.side_by_side(task, cores.cuts(10, 100)) == [(0, 3), (3, 6), (6, 10)]
+
+
+def test_a_limit_on_blas_holds_for_our_threads(three_cores):
+    def task(_):
+        np.sort(np.random.default_rng(0).random(100_000))
+        return threading.current_thread()
+
+    with threadpool_limits(1), cores.crew():
+        assert set(cores.side_by_side(task, range(9))) == {threading.current_thread()}
+
+
+def test_a_fault_in_a_piece_reaches_the_caller(three_cores):
+    with cores.crew(), pytest.raises(ZeroDivisionError):
+        cores.side_by_side(lambda n: 1 // n, [2, 1, 0])
+
+
+@pytest.mark.parametrize(("work", "threads"), [(0, 1), (cores.LARGE_PRODUCT, 3)])
+def test_blas_has_its_threads_only_for_large_products(work, threads, three_cores):
+    seen, before = [], blas_threads()
+
+    class Watching(Op):
+        product_work = work
+
+        def run(self):
+            seen.extend(blas_threads())
+
+        def launches(self, shape):
+            return []
+
+    CpuDevice().record([Watching()])()
+    assert seen == [threads] * len(before)
+    assert blas_threads() == before
+
+
+FORKING = """
+import os, threading
+from threadpoolctl import threadpool_limits
+from accel.backends import cores
+
+def meet():
+    with threadpool_limits(2), cores.crew():
+        cores.side_by_side(threading.Barrier(2).wait, [30, 30])
+
+cores.host_cores = lambda: 2
+meet()
+if os.fork():
+    print(os.wait()[1])
+else:
+    meet()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+def test_a_forked_process_gets_threads_of_its_own():
+    assert finished(python("-c", FORKING))[0] == "0\n"
