@@ -14,6 +14,8 @@ FUNCTION vec fn_sign(vec x) { return x > 0.0f ? splat(1.0f) : x < 0.0f ? splat(-
 #if GPU
 #define fn_exp exp
 #define bounded_exp exp
+FUNCTION vec fn_sigmoid(vec x) { return 1.0f / (1.0f + exp(-x)); }
+FUNCTION vec fn_tanh(vec x) { return 1.0f - 2.0f / (1.0f + exp(x + x)); }
 #else
 // e^x = 2^n e^r with |r| <= ln(2) / 2, for |x| <= 87. Adding 1.5 * 2^23 + 127 rounds x / ln(2)
 // and leaves n's exponent field in the low bits. The relative error is under 1e-6 to |x| = 10.
@@ -32,10 +34,25 @@ FUNCTION vec bounded_exp(vec x) {
 FUNCTION vec fn_exp(vec x) {
     return x > 87.0f ? splat(ENDLESS) : x < -87.0f ? splat(0.0f) : bounded_exp(x);
 }
-#endif
 
-FUNCTION vec fn_sigmoid(vec x) { return 1.0f / (1.0f + bounded_exp(-x)); }
-FUNCTION vec fn_tanh(vec x) { return 1.0f - 2.0f / (1.0f + bounded_exp(x + x)); }
+// 2^(factor x) = power * above / below, to 5e-7, for |x| <= bound. The fraction is a fitted Pade
+// form, which is shorter than the series, and whose division is one that its users make anyway.
+#define POWER_OF_TWO(factor, bound)                                                  \
+    x = fn_min(fn_max(x, splat(-bound)), splat(bound));                              \
+    const vec shifted = x * factor + 12583039.0f, f = x * factor + (12583039.0f - shifted); \
+    const vec power = JOIN(as_float, LANES)(JOIN(as_uint, LANES)(shifted) << 23);    \
+    const vec even = f * f + 25.0391067f, above = even + 8.6778388f * f, below = even - 8.6778388f * f
+
+FUNCTION vec fn_sigmoid(vec x) {
+    POWER_OF_TWO(-1.44269504f, 84.0f);
+    return below / (power * above + below);
+}
+
+FUNCTION vec fn_tanh(vec x) {
+    POWER_OF_TWO(2.88539008f, 20.0f);
+    return (power * above - below) / (power * above + below);
+}
+#endif
 
 // ln(1 + u) = 2 artanh(u / (2 + u)), whose series is short for u = e^-|x| <= 1.
 FUNCTION vec fn_softplus(vec x) {

@@ -151,8 +151,8 @@ class Correlate(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         window, (sources, tall, wide, channels) = self.window, self.gradient.shape
-        taps = even_tile(wide, 5 if shape.registers == 32 else 3)
-        tile = even_tile(channels, min(8, (shape.registers - 2) // taps - 1))
+        taps = even_tile(wide, 5)
+        tile = even_tile(channels, min(8, (shape.registers - 1) // taps - 1))
         tiles = sources * tall * ceil_div(wide, taps) * ceil_div(channels, tile)
         lines = self.small.blocks * window.small[0]
         if shape.gpu:
