@@ -33,7 +33,7 @@ class Result:
     """One prediction, made from the net's outputs from `start`.
 
     class: the place, in `labels`, of the largest of as many outputs.
-    number: output * factor + offset, plus the raw input at `base` if there is one.
+    number: output * factor + offset, plus the raw inputs at the places in `base`, each weighted.
     word: that number, rounded to the nearest place in `labels`.
     """
 
@@ -43,7 +43,7 @@ class Result:
     labels: tuple[Label, ...] = ()
     offset: float = 0.0
     factor: float = 1.0
-    base: int | None = None
+    base: tuple[tuple[int, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -106,16 +106,27 @@ def _unnamed(count: int, factor: float = 1.0) -> tuple[Result, ...]:
     return tuple(Result(f"y{place + 1}", place, factor=factor) for place in range(count))
 
 
+def _series_result(model: SeriesModel, place: int, features: tuple[Feature, ...]) -> Result:
+    """The nets and the trend give the change from the last row."""
+    columns = model.codec.columns
+    result = _result(columns[place], place)
+    if columns[place].kind == "constant":
+        return result
+    factor = result.factor * float(model.changes[place])
+    offset, *weights = (factor * model.trend[:, place].astype(float)).tolist() or [0.0]
+    newest_first = np.arange(len(features)).reshape(model.window, -1)[::-1].ravel().tolist()
+    base = {newest_first[place]: 1.0}
+    for source, weight in zip(newest_first, weights, strict=False):
+        base[source] = base.get(source, 0.0) + weight * features[source].factor
+        offset -= weight * features[source].factor * features[source].offset
+    return replace(result, offset=offset, factor=factor, base=tuple(base.items()))
+
+
 def _series(model: SeriesModel) -> Coding:
-    columns, results = model.codec.columns, []
-    for place in model.shown:
-        result, last = _result(columns[place], place), (model.window - 1) * len(columns) + place
-        if columns[place].kind != "constant":  # the net gives the change from the last row
-            factor = result.factor * float(model.changes[place])
-            result = replace(result, offset=0.0, factor=factor, base=last)
-        results.append(result)
-    note = f"A row is the last {model.window} rows of the series, oldest first; it gives the next."
+    columns = model.codec.columns
     features = _table_features(columns * model.window)
+    results = [_series_result(model, place, features) for place in model.shown]
+    note = f"A row is the last {model.window} rows of the series, oldest first; it gives the next."
     return Coding((model.window, len(columns)), tuple(results), features, columns, notes=(note,))
 
 

@@ -58,13 +58,16 @@ def _class_outputs(graph: Graph, mean: str, result: Result) -> str:
 
 
 def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
-    """Neighbouring results of one kind, which all have a base or all have none."""
+    """Neighbouring results of one kind."""
     add, exact = graph.add, partial(graph.constant, dtype=np.float64)
     value = graph.take(mean, [result.start for result in results])
     value = add("Mul", value, exact([result.factor for result in results]))
     value = add("Add", value, exact([result.offset for result in results]))
-    if bases := [result.base for result in results if result.base is not None]:
-        value = add("Add", value, graph.take(add("Flatten", "input"), bases))
+    if sources := sorted({source for result in results for source, _ in result.base}):
+        bases = [dict(result.base) for result in results]
+        weights = exact([[base.get(source, 0.0) for base in bases] for source in sources])
+        raw = graph.take(add("Flatten", "input"), sources)
+        value = add("Add", value, add("MatMul", raw, weights))
     if results[0].kind == "word":
         value = add("Max", add("Floor", add("Add", value, exact(0.5))), exact(0))
         value = add("Min", value, exact([len(result.labels) - 1 for result in results]))
@@ -73,7 +76,7 @@ def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
 
 def _predictions(graph: Graph, coding: Coding, mean: str) -> str:
     parts = []
-    for (kind, _), run in groupby(coding.results, lambda r: (r.kind, r.base is None)):
+    for kind, run in groupby(coding.results, lambda result: result.kind):
         if kind != "class":
             parts.append(_numbers(graph, mean, list(run)))
             continue

@@ -20,6 +20,7 @@ from accel.models import windows
 from accel.models.series import SeriesModel, scaled_values
 from accel.ops.functions import Activation
 from accel.training.recipe import Recipe
+from accel.training.trends import autoregression, has_trend
 
 USUAL_SHARE = 0.15
 FEWEST_TO_HOLD_OUT = 20
@@ -110,7 +111,7 @@ class Forecaster(Family):
         values = scaled_values(problem.codec, problem.train)
         changes = np.sqrt(np.mean(np.diff(values.astype(np.float64), axis=0) ** 2, axis=0))
         held_out = problem.validation and scaled_values(problem.codec, problem.validation)
-        return SeriesModel(
+        built = SeriesModel(
             self._net(values.shape[1]),
             "mse",
             window=self.window,
@@ -121,3 +122,11 @@ class Forecaster(Family):
             codec=problem.codec,
             **model,
         )
+        if has_trend(values):
+            rows = built.rows(problem.train)
+            assert rows.y is not None
+            built.trend = autoregression(windows.windows(values[:-1], self.window), rows.y)
+            # The nets start by adding nothing, so that they need not unlearn a slope of their own.
+            if (last := f"{built.net.output}.weights") in built.net.slots:
+                built.set_parameter(last, 0)
+        return built

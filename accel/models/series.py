@@ -1,6 +1,7 @@
 """A model of a time series: from a window of rows, the change to the next row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class SeriesModel(Model):
 
     shown: the columns that are reported.
     changes: the usual size of each scaled column's change, which is the unit of the outputs.
+    trend: a linear part that is added to the nets' outputs, as `training.trends` gives it.
     marks: hashes of the windows that it trained on.
     validation_marks: the same, of those that chose its epoch.
     """
@@ -47,6 +49,7 @@ class SeriesModel(Model):
         window: int,
         shown: Sequence[int],
         changes: Sequence[float],
+        trend: Sequence[Sequence[float]] = (),
         marks: Sequence[Sequence[int]] = (),
         validation_marks: Sequence[Sequence[int]] = (),
         **model: Any,
@@ -64,10 +67,15 @@ class SeriesModel(Model):
             raise AccelError(
                 f"a series of {columns} columns needs as many outputs, not {net.outputs}"
             )
+        self.trend = np.array(trend, np.float32).reshape(len(trend), columns)
+        lags, spare = divmod(len(self.trend[1:]), columns)
+        if spare or lags > window or not np.isfinite(self.trend).all():
+            raise AccelError("a trend is a bias and a finite weight for each value of the window")
 
     def settings(self) -> dict[str, Any]:
         names = "window", "shown", "marks", "validation_marks"
-        return {name: getattr(self, name) for name in names} | {"changes": self.changes.tolist()}
+        arrays = {"changes": self.changes.tolist(), "trend": self.trend.tolist()}
+        return {name: getattr(self, name) for name in names} | arrays
 
     @property
     def names(self) -> list[str]:
@@ -100,6 +108,24 @@ class SeriesModel(Model):
         values = self._values(x, 1)
         changes = np.diff(values, axis=0)[self.window - 1 :] / self.changes
         return Rows(self._inputs(windows.windows(values[:-1], self.window)), changes)
+
+    def _trend_part(self, x: np.ndarray) -> np.ndarray:
+        """[rows, columns], in the unit of the outputs."""
+        part = np.zeros((len(x), self.net.outputs)) + self.trend[:1].sum(axis=0)
+        past, weights = x.reshape(len(x), self.window, -1), self.trend[1:].astype(np.float64)
+        for lag, start in enumerate(range(0, len(weights), self.net.outputs), 1):
+            part += past[:, -lag] @ weights[start : start + self.net.outputs]
+        return part.astype(np.float32)
+
+    def plan_rows(self, rows: Rows) -> Rows:
+        """The nets learn what the trend leaves."""
+        assert rows.y is not None
+        return replace(rows, y=rows.y - self._trend_part(rows.x))
+
+    def member_outputs(self, rows: Rows) -> Iterator[np.ndarray]:
+        end = 0
+        for batch in super().member_outputs(rows):
+            yield batch + self._trend_part(rows.x[end : (end := end + batch.shape[1])])
 
     def _in_units(self, scaled: np.ndarray, shift: bool = True) -> np.ndarray:
         """The shown columns of [..., columns], in the user's units."""
@@ -174,4 +200,8 @@ class SeriesModel(Model):
                 past = own[:, step : step + self.window]
                 outputs = np.hstack(list(group.member_outputs(Rows(self._inputs(past)))))
                 own[:, step + self.window] = past[:, -1] + outputs[each, each] * self.changes
+                if not (np.abs(own[:, step + self.window]) < 1e20).all():
+                    raise AccelError(
+                        f"the trend grows without bound; forecast {step} steps or fewer"
+                    )
         return self._in_units(paths[:, self.window :])

@@ -100,9 +100,12 @@ def test_an_autoencoder_gives_back_columns(run_exported, awkward):
 
 
 @pytest.mark.parametrize(("design", "runner"), [("mlp", "c"), ("mlp", "onnx"), ("gru", "onnx")])
-def test_a_series_model_gives_the_next_row(request, design, runner):
-    series = 300 + np.cumsum(normal(50, 2), axis=0, dtype=float)
+@pytest.mark.parametrize("slope", [0, 0.2])
+def test_a_series_model_gives_the_next_row(request, design, runner, slope):
+    time = np.arange(50)[:, None]
+    series = 300 + slope * time + 2 * np.sin(time * [1, 2]) + 0.1 * normal(50, 2)
     model = accel.fit(series, model=design, window=4, hidden=(5,), epochs=3, members=2).model
+    assert (len(model.trend) > 3) == bool(slope)
     windows = np.stack([series[start : start + 4] for start in range(46)])
     found = request.getfixturevalue(f"run_{runner}")(model, windows).prediction[:, 0]
     same(found - 300, model.predict(series)[4:] - 300, CLOSE)

@@ -59,6 +59,35 @@ def test_validation_is_the_latest_rows_and_scaling_sees_only_the_past():
     )
 
 
+def test_a_seasonal_series_is_followed_past_the_levels_that_it_trained_on(tmp_path):
+    noise = np.random.default_rng(1).normal(size=240)
+    level = 0.3 * TIME + 8 * np.sin(TIME * np.pi / 6)
+    fitted = accel.fit((level + noise)[:180], window=24, members=2, epochs=20)
+    fitted.model.save(tmp_path / "m")
+    model = accel.load(tmp_path / "m")
+    assert model.evaluate(level + noise)["rmse"] < 1.4
+    same(model.forecast((level + noise)[:180], 36).mean(axis=0)[:, 0], level[180:216], 0.05)
+    same(
+        fitted.history.best_losses,
+        [model.copy([m]).evaluate(fitted.problem.validation)["loss"] for m in (0, 1)],
+        1e-3,
+    )
+
+
+@pytest.mark.parametrize("rows", [4, 9, 60])
+def test_a_straight_line_and_a_constant_go_on_as_they_are(rows):
+    table = np.stack([np.full(rows, 7.0), 5 + 2.0 * np.arange(rows)], axis=1)
+    model = accel.fit(table, window=3, members=1, epochs=100).model
+    same(model.forecast(table, 3)[0, :, 0], 5 + 2 * (rows + np.arange(3)), 0.01)
+
+
+def test_a_forecast_that_would_overflow_is_refused():
+    doubling = 2.0 ** np.arange(16)
+    model = accel.fit(doubling, window=2, members=1, epochs=1).model
+    with pytest.raises(accel.AccelError, match=r"grows without bound; forecast \d+ steps"):
+        model.forecast(doubling, 1000)
+
+
 def test_a_series_shorter_than_the_window_is_refused(accel_command):
     assert (
         "a window of 8 needs 9"
