@@ -10,7 +10,7 @@ MNIST := $(or $(if $(ACCEL_TEST_DATA),$(wildcard $(ACCEL_TEST_DATA)/mnist)),mnis
 # A machine with a GPU is often offline, and has CuPy in its own Python.
 GPU_PYTHON ?= python3
 
-.PHONY: demo mnist test lint bench wheel test-gpu
+.PHONY: demo mnist test lint bench oclgrind wheel test-gpu
 
 demo: $(ENVIRONMENT)
 	$(PYTHON) -m accel train digits --validation 0.2 --out demo.safetensors --plot demo.png
@@ -32,6 +32,14 @@ lint: $(ENVIRONMENT)
 
 bench: $(ENVIRONMENT)
 	$(PYTHON) -m accel bench run $(BENCH_FLAGS)
+
+# Oclgrind's complaints do not change its exit status, so its log must be empty.
+oclgrind: $(ENVIRONMENT)
+	mkdir -p build
+	for lanes in 8 16 32; do \
+		PYOPENCL_NO_CACHE=1 oclgrind --data-races --max-errors 3 --log build/oclgrind.log \
+			$(PYTHON) tests/suite_under_oclgrind.py $$lanes && ! grep . build/oclgrind.log || exit 1; \
+	done
 
 # What test-gpu needs, for carrying to a machine without a network.
 wheel: $(ENVIRONMENT)
