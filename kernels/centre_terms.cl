@@ -5,7 +5,8 @@
 KERNEL void centre_terms(int items, int inputs, int size, IN(centres), IN(log_widths),
                          OUT(weights), OUT(bias), OUT(sharpness)) {
     FOR_ITEMS(item) {
-        const int member = item / CEIL_DIV(size, LANES), first = item % CEIL_DIV(size, LANES) * LANES;
+        const int member = item / CEIL_DIV(size, LANES);
+        const int first = item % CEIL_DIV(size, LANES) * LANES;
         const int count = size - first;
         vec sum = splat(0.0f);
         for (int i = 0; i < inputs; ++i) {

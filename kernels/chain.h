@@ -50,7 +50,8 @@ KERNEL void chain(int times, int count, int width, GLOBAL const wide *phases,
             int done = 0;
             for (int turn = 0; turn < pieces; ++turn) {
                 // Others' shares are taken from their far ends.
-                const int piece = turn < share ? own + turn : (own + pieces + share - 1 - turn) % pieces;
+                const int piece =
+                    turn < share ? own + turn : (own + pieces + share - 1 - turn) % pieces;
                 volatile GLOBAL int *claims = COUNTER(phase[2] + piece);
                 if (*claims != time || atomic_cmpxchg(claims, time, time + 1) != time) continue;
                 GLOBAL const wide *a = phase + 3;

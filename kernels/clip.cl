@@ -1,6 +1,7 @@
 // A team scales a run of a member's gradient, if the whole is longer than `limit`.
 
-KERNEL void clip(int items, int span, int size, int splits, float limit, IN(squares), OUT(gradients)) {
+KERNEL void clip(int items, int span, int size, int splits, float limit, IN(squares),
+                 OUT(gradients)) {
     FOR_ITEMS(item) {
         const int runs = CEIL_DIV(size, span * LANES), member = item / runs;
         const int first = item % runs * span * LANES, end = min(first + span * LANES, size);

@@ -27,7 +27,8 @@
 #define WEIGHT(source, tap, channel) (((source) * TAPS + (tap)) * SMALL_CHANNELS + (channel))
 #endif
 
-KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN(values), OUT(output)) {
+KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN(values),
+                     OUT(output)) {
     FOR_ITEMS(item) {
         int number = item;
         TAKE(tile, number, CEIL_DIV(WIDTH, LINE_TILE));
@@ -48,14 +49,15 @@ KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN
             KEEP_LOOP for (int ky = 0; ky < KERNEL_Y; ++ky) {
                 const int source_y = TO_SOURCE(Y, y, ky);
                 if (source_y < 0) continue;
-                GLOBAL const float *line =
-                    AT(input, member) + SOURCE_CELL(block, 0, source_y, SOURCE_SHIFT(x - {{ run.start }}));
+                GLOBAL const float *line = AT(input, member)
+                    + SOURCE_CELL(block, 0, source_y, SOURCE_SHIFT(x - {{ run.start }}));
                 GLOBAL const float *w = AT(weights, member) + WEIGHT(0, ky * KERNEL_X, first);
                 KEEP_LOOP for (int source = 0; source < SOURCE_CHANNELS; ++source) {
 {% for kx, reads in run.taps %}
                     UNROLL for (int c = 0; c < CHANNEL_TILE; ++c) {
 {% for p, source_x in reads %}
-                        sums[c][{{ p }}] += w[WEIGHT(0, {{ kx }}, c)] * load(line + {{ source_x }} * LANES);
+                        sums[c][{{ p }}] +=
+                            w[WEIGHT(0, {{ kx }}, c)] * load(line + {{ source_x }} * LANES);
 {% endfor %}
                     }
 {% endfor %}

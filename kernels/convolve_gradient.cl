@@ -4,8 +4,8 @@
 
 #define SIZE (LARGE_CHANNELS * KERNEL_Y * KERNEL_X * SMALL_CHANNELS)
 
-KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate, IN(large), IN(small),
-                              OUT(gradient), OUT(bias)) {
+KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate, IN(large),
+                              IN(small), OUT(gradient), OUT(bias)) {
     USES_LANE_SUM
     FOR_ITEMS(item) {
         int number = item;
@@ -16,7 +16,8 @@ KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate,
         TAKE(split, number, splits);
         // The last tiles overlap their neighbours, and store only their own sums.
         const int member = number, own = channel_tile * CHANNEL_TILE, own_tap = tap_tile * TAP_TILE;
-        const int first = min(own, SMALL_CHANNELS - CHANNEL_TILE), kx = min(own_tap, KERNEL_X - TAP_TILE);
+        const int first = min(own, SMALL_CHANNELS - CHANNEL_TILE);
+        const int kx = min(own_tap, KERNEL_X - TAP_TILE);
         const wide lines = blocks * SMALL_Y;
         const int start = lines * split / splits, end = lines * (split + 1) / splits;
         vec sums[CHANNEL_TILE][TAP_TILE], spilled[CHANNEL_TILE][TAP_TILE];
@@ -31,10 +32,12 @@ KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate,
                 const int left = x * STRIDE_X + kx - PADDING_X;
                 vec inputs[TAP_TILE];
                 if (!PADDED_X || (left >= 0 && left + TAP_TILE <= LARGE_X)) {
-                    UNROLL for (int t = 0; t < TAP_TILE; ++t) inputs[t] = load(from + (left + t) * LANES);
+                    UNROLL for (int t = 0; t < TAP_TILE; ++t)
+                        inputs[t] = load(from + (left + t) * LANES);
                 } else {
                     UNROLL for (int t = 0; t < TAP_TILE; ++t)
-                        inputs[t] = INSIDE(left + t, LARGE_X) < 0 ? splat(0.0f) : load(from + (left + t) * LANES);
+                        inputs[t] = INSIDE(left + t, LARGE_X) < 0
+                            ? splat(0.0f) : load(from + (left + t) * LANES);
                 }
                 UNROLL for (int c = 0; c < CHANNEL_TILE; ++c)
                     UNROLL for (int t = 0; t < TAP_TILE; ++t)

@@ -6,12 +6,14 @@
     {
         vec top = SUM({{ first }}), total = splat(0.0f);
         {{ unroll }} for (int o = {{ first }} + 1; o < {{ end }}; ++o) top = fn_max(top, SUM(o));
-        {{ unroll }} for (int o = {{ first }}; o < {{ end }}; ++o) total += bounded_exp(SUM(o) - top);
+        {{ unroll }} for (int o = {{ first }}; o < {{ end }}; ++o)
+            total += bounded_exp(SUM(o) - top);
         const vec share = 1.0f / total, log_total = fn_log(total);
         // With p the gradient at ln(y), the gradient at the sums is p - y * sum(p).
         vec pull = splat(0.0f);
         {{ unroll }} for (int o = {{ first }}; o < {{ end }}; ++o) {
-            const vec t = TARGET(o), x = SUM(o) - top - log_total, y = bounded_exp(SUM(o) - top) * share;
+            const vec t = TARGET(o), x = SUM(o) - top - log_total;
+            const vec y = bounded_exp(SUM(o) - top) * share;
             cost += t == t && weight != 0.0f ? weight * ({{ objective.value.c() }}) : splat(0.0f);
             pull += t == t ? {{ objective.slope.c() }} : splat(0.0f);
         }

@@ -8,8 +8,9 @@
 
 // A work-group computes a tile of outputs x rows.
 #define LEFT(o, i) ((o) < OUTPUTS && (i) < INPUTS ? WEIGHT(i, o) : 0.0f)
-#define RIGHT(row, i) \
-    ((row) < blocks * LANES && (i) < INPUTS ? x[CELL((row) / LANES, INPUTS, i) + (row) % LANES] : 0.0f)
+#define RIGHT(row, i)                       \
+    ((row) < blocks * LANES && (i) < INPUTS \
+         ? x[CELL((row) / LANES, INPUTS, i) + (row) % LANES] : 0.0f)
 #define LEFT_RUNS_INWARDS (INPUT_STRIDE == 1)
 #define RIGHT_RUNS_INWARDS 0
 
@@ -49,7 +50,8 @@ FUNCTION void tile_of_{{ count }}(int block, int own, GLOBAL const float *x, PAN
     const int first = min(own, OUTPUTS - OUTPUT_TILE);
     vec sums[OUTPUT_TILE][{{ count }}];
     UNROLL for (int o = 0; o < OUTPUT_TILE; ++o)
-        UNROLL for (int r = 0; r < {{ count }}; ++r) sums[o][r] = splat(BIASED ? b[first + o] : 0.0f);
+        UNROLL for (int r = 0; r < {{ count }}; ++r)
+            sums[o][r] = splat(BIASED ? b[first + o] : 0.0f);
     x += CELL(block, INPUTS, 0);
     KEEP_LOOP for (int i = 0; i < INPUTS; ++i, x += LANES, w += PANEL_STRIDE)
         UNROLL for (int o = 0; o < OUTPUT_TILE; ++o)

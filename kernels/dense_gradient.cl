@@ -9,7 +9,8 @@
 #define IS_ROW(k) ((k) < inner_end && (k) % (step_blocks * LANES) < rows)
 #define LEFT(i, k) \
     (!IS_ROW(k) ? 0.0f : (i) < INPUTS ? x[CELL((k) / LANES, INPUTS, i) + (k) % LANES] : 1.0f)
-#define RIGHT(o, k) (IS_ROW(k) && (o) < OUTPUTS ? d[CELL((k) / LANES, OUTPUTS, o) + (k) % LANES] : 0.0f)
+#define RIGHT(o, k) \
+    (IS_ROW(k) && (o) < OUTPUTS ? d[CELL((k) / LANES, OUTPUTS, o) + (k) % LANES] : 0.0f)
 #define LEFT_RUNS_INWARDS 1
 #define RIGHT_RUNS_INWARDS 1
 
@@ -26,7 +27,8 @@ KERNEL void dense_gradient(int splits, int blocks, int step_blocks, int rows, in
 {% include "tile_product.h" %}
     FOR_TILE(i, o, sum) {
         if (o < OUTPUTS && i < INPUTS)
-            ADD_TO(AT(gradient, member) + ((wide)split * INPUTS + i) * OUTPUTS + o, accumulate, sum);
+            ADD_TO(AT(gradient, member) + ((wide)split * INPUTS + i) * OUTPUTS + o,
+                   accumulate, sum);
         if (o < OUTPUTS && i == INPUTS && BIASED)
             ADD_TO(AT(bias, member) + split * OUTPUTS + o, accumulate, sum);
     }
@@ -54,8 +56,8 @@ FUNCTION void turn(vec *panel, int vectors, GLOBAL const float *d, int outputs) 
 
 {% for width in panel_widths %}
 {% set vectors = (width + LANES - 1) // LANES %}
-FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, int blocks, int own, bool adding,
-                    GLOBAL const float *x, GLOBAL float *g) {
+FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, int blocks, int own,
+                                bool adding, GLOBAL const float *x, GLOBAL float *g) {
     const int first = min(own, INPUTS - INPUT_TILE);
     vec sums[INPUT_TILE][{{ vectors }}];
     UNROLL for (int i = 0; i < INPUT_TILE; ++i)
@@ -65,7 +67,8 @@ FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, int blocks,
         const vec *deltas = panel + b * LANES * PANEL;
         KEEP_LOOP for (int row = 0; row < counts[b]; ++row, ++from, deltas += PANEL)
             UNROLL for (int i = 0; i < INPUT_TILE; ++i)
-                UNROLL for (int v = 0; v < {{ vectors }}; ++v) sums[i][v] += from[i * LANES] * deltas[v];
+                UNROLL for (int v = 0; v < {{ vectors }}; ++v)
+                    sums[i][v] += from[i * LANES] * deltas[v];
     }
     vec spilled[INPUT_TILE][{{ vectors }}];
     UNROLL for (int i = 0; i < INPUT_TILE; ++i)
@@ -86,7 +89,8 @@ KERNEL void dense_gradient(int items, int runs, int splits, int blocks, int step
         TAKE(which, number, CEIL_DIV(OUTPUTS, PANEL * LANES));
         TAKE(run, number, runs);
         TAKE(split, number, splits);
-        const int member = number, o = which * PANEL * LANES, width = min(OUTPUTS - o, PANEL * LANES);
+        const int member = number, o = which * PANEL * LANES;
+        const int width = min(OUTPUTS - o, PANEL * LANES);
         const int start = (wide)blocks * split / splits, end = (wide)blocks * (split + 1) / splits;
         for (int block = start; block < end; block += PANEL_BLOCKS) {
             const int taken = min(end - block, PANEL_BLOCKS);

@@ -6,12 +6,14 @@
 #define WRITE(array, value) store_first(AT(array, member) + at, value, size - at)
 #define PENALISED(w) (LANE_NUMBERS + (uint)at < (uint)decayed ? w : splat(0.0f))
 
-KERNEL void descend(int items, int size, int decayed, int beginning, OUT(status), IN(cost), IN(gradient),
-                    OUT(weights), OUT(best), OUT(steps), OUT(signs), DESCENT_SETTINGS) {
+KERNEL void descend(int items, int size, int decayed, int beginning, OUT(status), IN(cost),
+                    IN(gradient), OUT(weights), OUT(best), OUT(steps), OUT(signs),
+                    DESCENT_SETTINGS) {
     USES_LANE_SUM
     FOR_ITEMS(member) {
         vec now[STATUS_FIELDS], squares = splat(0.0f), better, undoing;
-        UNROLL for (int field = 0; field < STATUS_FIELDS; ++field) now[field] = splat(AT(status, member)[field]);
+        UNROLL for (int field = 0; field < STATUS_FIELDS; ++field)
+            now[field] = splat(AT(status, member)[field]);
         for (int at = 0; at < size && beginning && first_lane(now[EPOCH]) == 0.0f; at += LANES) {
             WRITE(weights, READ(best));
             WRITE(steps, splat(first_step));
@@ -24,7 +26,8 @@ KERNEL void descend(int items, int size, int decayed, int beginning, OUT(status)
         const vec error = AT(cost, member)[0] * now[SCALE] + 0.5f * now[DECAY] * lane_sum(squares);
         JUDGE(now, error, better, undoing);
         for (int at = 0; at < size && !beginning; at += LANES) {
-            const vec w = READ(weights), g = READ(gradient) * now[SCALE] + now[DECAY] * PENALISED(w);
+            const vec w = READ(weights);
+            const vec g = READ(gradient) * now[SCALE] + now[DECAY] * PENALISED(w);
             vec step = READ(steps), sign = READ(signs);
             if (first_lane(better) != 0.0f) WRITE(best, w);
             WRITE(weights, w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));
@@ -32,6 +35,7 @@ KERNEL void descend(int items, int size, int decayed, int beginning, OUT(status)
             WRITE(signs, sign);
         }
         if (IS_FIRST_LANE && !beginning)
-            UNROLL for (int field = 0; field < STATUS_FIELDS; ++field) AT(status, member)[field] = first_lane(now[field]);
+            UNROLL for (int field = 0; field < STATUS_FIELDS; ++field)
+                AT(status, member)[field] = first_lane(now[field]);
     }
 }

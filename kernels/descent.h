@@ -6,7 +6,8 @@ enum { STATE, EPOCH, BEST, MARK, SINCE, LAST, DECAY, FOLD, SCALE, STATUS_FIELDS 
 #define FINISHED 2.0f
 #define FAILED 3.0f
 #define DESCENT_SETTINGS \
-    RPROP_SETTINGS, int undoes, float first_step, float most_epochs, float patience, float tolerance, float target
+    RPROP_SETTINGS, int undoes, float first_step, float most_epochs, float patience, \
+    float tolerance, float target
 #define JUDGE(now, error, better, undoing) \
     judge(now, error, &better, &undoing, undoes, most_epochs, patience, tolerance, target)
 
@@ -23,6 +24,7 @@ FUNCTION void judge(vec now[STATUS_FIELDS], vec error, vec *better, vec *undoing
     now[SINCE] = error < needed ? no : now[SINCE] + 1.0f;
     now[LAST] = error;
     const vec state =
-        error <= target || now[EPOCH] >= most_epochs || now[SINCE] >= patience ? splat(FINISHED) : yes;
+        error <= target || now[EPOCH] >= most_epochs || now[SINCE] >= patience
+            ? splat(FINISHED) : yes;
     now[STATE] = running == 0.0f ? now[STATE] : fabs(error) < 3e38f ? state : splat(FAILED);
 }

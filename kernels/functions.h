@@ -37,11 +37,12 @@ FUNCTION vec fn_exp(vec x) {
 
 // 2^(factor x) = power * above / below, to 5e-7, for |x| <= bound. The fraction is a fitted Pade
 // form, which is shorter than the series, and whose division is one that its users make anyway.
-#define POWER_OF_TWO(factor, bound)                                                  \
-    x = fn_min(fn_max(x, splat(-bound)), splat(bound));                              \
-    const vec shifted = x * factor + 12583039.0f, f = x * factor + (12583039.0f - shifted); \
-    const vec power = JOIN(as_float, LANES)(JOIN(as_uint, LANES)(shifted) << 23);    \
-    const vec even = f * f + 25.0391067f, above = even + 8.6778388f * f, below = even - 8.6778388f * f
+#define POWER_OF_TWO(factor, bound)                                                 \
+    x = fn_min(fn_max(x, splat(-bound)), splat(bound));                             \
+    const vec shifted = x * factor + 12583039.0f;                                   \
+    const vec power = JOIN(as_float, LANES)(JOIN(as_uint, LANES)(shifted) << 23);   \
+    const vec f = x * factor + (12583039.0f - shifted), even = f * f + 25.0391067f; \
+    const vec above = even + 8.6778388f * f, below = even - 8.6778388f * f
 
 FUNCTION vec fn_sigmoid(vec x) {
     POWER_OF_TWO(-1.44269504f, 84.0f);

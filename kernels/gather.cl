@@ -22,13 +22,15 @@ KERNEL void gather(int items, int parts, int blocks, CLOCK
         const wide row = source_row(clock_buffer, clock_offset, 0, block * LANES + LANE);
 #else
         wide rows[LANES];
-        FOR_LANES(lane) rows[lane] = source_row(clock_buffer, clock_offset, 0, block * LANES + lane);
+        FOR_LANES(lane)
+            rows[lane] = source_row(clock_buffer, clock_offset, 0, block * LANES + lane);
 #endif
 {% for type in types %}
         {
             GLOBAL const {{ type }} *table = AT(table{{ loop.index }}, 0);
             GLOBAL float *tensor = AT(tensor{{ loop.index }}, 0);
-            const int features = features{{ loop.index }}, columns = steps{{ loop.index }} * features;
+            const int features = features{{ loop.index }};
+            const int columns = steps{{ loop.index }} * features;
             const float scale = {{ "1.0f / 255.0f" if type == "uchar" else "1.0f" }};
 #if GPU
             for (int column = part * 4; column < columns; column += parts * 4)
@@ -53,7 +55,8 @@ KERNEL void gather(int items, int parts, int blocks, CLOCK
                 }
             }
             for (int c = 0; c < columns && !squares && !part; ++c) {
-                GLOBAL float *to = tensor + CELL(c / features * blocks + block, features, c % features);
+                GLOBAL float *to =
+                    tensor + CELL(c / features * blocks + block, features, c % features);
                 KEEP_LOOP FOR_LANES(lane)
                     to[lane] = rows[lane] < 0 ? 0.0f : scale * table[rows[lane] * columns + c];
             }

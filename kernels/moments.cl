@@ -11,7 +11,8 @@ KERNEL void moments(int items, int splits, int blocks, int channels, int positio
         TAKE(channel, number, channels);
         TAKE(split, number, splits);
         const wide cells = blocks * positions;
-        const int member = number, start = cells * split / splits, end = cells * (split + 1) / splits;
+        const int member = number, start = cells * split / splits;
+        const int end = cells * (split + 1) / splits;
 #if BACKWARD
         USE_BATCH_MOMENTS(AT(known, member))
         const float pivot = mean, scale = 1.0f / sqrt(variance + epsilon);
@@ -22,7 +23,8 @@ KERNEL void moments(int items, int splits, int blocks, int channels, int positio
         for (int block = start / positions; block * positions < end; ++block) {
             const wide base = CELL(block, channels, channel) * positions;
             vec sum = splat(0.0f), product = splat(0.0f);
-            for (int p = max(start - block * positions, 0); p < min(end - block * positions, positions); ++p) {
+            for (int p = max(start - block * positions, 0);
+                 p < min(end - block * positions, positions); ++p) {
                 const vec x = load(AT(input, member) + base + p * LANES) - pivot;
                 const vec term = BACKWARD ? load(AT(delta, member) + base + p * LANES) : x;
                 sum += term;

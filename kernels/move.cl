@@ -3,17 +3,20 @@
 {% include "random.h" %}
 {% include "clock.h" %}
 
-KERNEL void move(int items, int blocks, int step_blocks, int channels, int from_height, int from_width,
-                 int height, int width, int top, int left, int most, int sign, int accumulate,
-                 int purpose, CLOCK, ARRAY(const uint, keys), IN(input), OUT(output)) {
+KERNEL void move(int items, int blocks, int step_blocks, int channels, int from_height,
+                 int from_width, int height, int width, int top, int left, int most, int sign,
+                 int accumulate, int purpose, CLOCK, ARRAY(const uint, keys), IN(input),
+                 OUT(output)) {
     FOR_ITEMS(item) {
         int number = item;
         TAKE(y, number, height);
         TAKE(channel, number, channels);
         TAKE(block, number, blocks);
         const uint key = fold(fold(AT(keys, number)[0], purpose), TIME(STEP));
-        GLOBAL const float *map = AT(input, number) + CELL(block, channels, channel) * from_height * from_width;
-        GLOBAL float *line = AT(output, number) + (CELL(block, channels, channel) * height + y * LANES) * width;
+        GLOBAL const float *map =
+            AT(input, number) + CELL(block, channels, channel) * from_height * from_width;
+        GLOBAL float *line =
+            AT(output, number) + (CELL(block, channels, channel) * height + y * LANES) * width;
         FOR_LANES(lane) {
             const uint bits = fold(key, block % step_blocks * LANES + lane), choices = 2 * most + 1;
             const int from_y = y - top - sign * ((int)((bits & 0xffffu) % choices) - most);
@@ -21,7 +24,8 @@ KERNEL void move(int items, int blocks, int step_blocks, int channels, int from_
             const bool on_map = from_y >= 0 && from_y < from_height;
             for (int x = 0; x < width; ++x) {
                 const bool inside = on_map && x >= right && x - right < from_width;
-                const float value = inside ? map[(wide)(from_y * from_width + x - right) * LANES + lane] : 0.0f;
+                const float value =
+                    inside ? map[(wide)(from_y * from_width + x - right) * LANES + lane] : 0.0f;
                 line[x * LANES + lane] = accumulate ? line[x * LANES + lane] + value : value;
             }
         }

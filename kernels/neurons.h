@@ -4,7 +4,11 @@
 {% from "cost.h" import add_cost %}
 
 {% macro source(run, index) -%}
-    {{ "INPUT(%d + %s, r)" % (run.start, index) if run.is_input else "value[%d + %s][r]" % (run.start, index) }}
+    {{ ("INPUT(%d + %s, r)" if run.is_input else "value[%d + %s][r]") % (run.start, index) }}
+{%- endmacro %}
+
+{% macro synapse(bundle, run, source, neuron) -%}
+    {{ bundle.weights }} + ({{ run.place }} + {{ source }}) * {{ bundle.size }} + {{ neuron }}
 {%- endmacro %}
 
 {# Calls its body for groups of neighbours, `j` being the first, that fit in the registers. #}
@@ -32,11 +36,13 @@
 {% call(width) in_groups(bundle.size, most) %}
             vec sums[{{ width }}][TILE];
             EACH(k, {{ width }}) FOR_ROWS
-                sums[k][r] = {{ "splat(0.0f)" if bundle.bias is none else "WEIGHT(%d + j + k)" % bundle.bias }};
+                sums[k][r] = {{ "splat(0.0f)" if bundle.bias is none
+                                else "WEIGHT(%d + j + k)" % bundle.bias }};
 {% for run in wiring.runs(bundle) %}
             LOOP for (int s = 0; s < {{ run.count }}; ++s)
                 FOR_ROWS EACH(k, {{ width }})
-                    sums[k][r] += WEIGHT({{ bundle.weights }} + ({{ run.place }} + s) * {{ bundle.size }} + j + k) * {{ source(run, "s") }};
+                    sums[k][r] += WEIGHT({{ synapse(bundle, run, "s", "j + k") }})
+                        * {{ source(run, "s") }};
 {% endfor %}
             EACH(k, {{ width }}) FOR_ROWS value[{{ bundle.start }} + j + k][r] = sums[k][r];
 {% endcall %}
@@ -56,7 +62,8 @@
 
 {% macro score(wiring, objectives) %}
 {% if not wiring.is_chain %}
-        LOOP for (int cell = {{ wiring.first_neuron }}; cell < CELLS; ++cell) FOR_ROWS delta[cell][r] = splat(0.0f);
+        LOOP for (int cell = {{ wiring.first_neuron }}; cell < CELLS; ++cell)
+            FOR_ROWS delta[cell][r] = splat(0.0f);
 {% endif %}
         const int output_cells[] = { {{ wiring.outputs | join(", ") }} };
 #define SUM(o) value[output_cells[o]][r]
@@ -77,7 +84,8 @@
         LOOP for (int cell = {{ bundle.start }}; cell < {{ bundle.start + bundle.size }}; ++cell)
             FOR_ROWS {
                 const vec y = value[cell][r];
-                delta[cell][r] *= {{ "slope[cell][r]" if bundle.function.needs_input else bundle.function.slope.c() }};
+                delta[cell][r] *= {{ "slope[cell][r]" if bundle.function.needs_input
+                                     else bundle.function.slope.c() }};
             }
 {% endif %}
 {% if gradients and bundle.weights is not none %}
@@ -93,7 +101,7 @@
 {% endif %}
 {% for run in wiring.runs(bundle) %}
             LOOP for (int s = 0; s < {{ run.count }}; ++s) {
-                const int at = {{ bundle.weights }} + ({{ run.place }} + s) * {{ bundle.size }} + j;
+                const int at = {{ synapse(bundle, run, "s", "j") }};
                 EACH(k, {{ width }}) sums[k] = GRADIENT(at + k);
                 FOR_ROWS EACH(k, {{ width }}) sums[k] += deltas[k][r] * {{ source(run, "s") }};
                 EACH(k, {{ width }}) SET_GRADIENT(at + k, sums[k]);
@@ -104,14 +112,16 @@
 {% for run in wiring.runs(bundle) if run.learns %}
 {% if bundle.weights is none %}
         LOOP for (int s = 0; s < {{ run.count }}; ++s)
-            FOR_ROWS delta[{{ run.start }} + s][r] {{ join }} delta[{{ bundle.start + run.place }} + s][r];
+            FOR_ROWS delta[{{ run.start }} + s][r] {{ join }}
+                delta[{{ bundle.start + run.place }} + s][r];
 {% else %}
 {% call(width) in_groups(run.count, most) %}
             vec sums[{{ width }}][TILE];
             EACH(k, {{ width }}) FOR_ROWS sums[k][r] = splat(0.0f);
             LOOP for (int n = 0; n < {{ bundle.size }}; ++n)
                 FOR_ROWS EACH(k, {{ width }})
-                    sums[k][r] += WEIGHT({{ bundle.weights }} + ({{ run.place }} + j + k) * {{ bundle.size }} + n) * delta[{{ bundle.start }} + n][r];
+                    sums[k][r] += WEIGHT({{ synapse(bundle, run, "j + k", "n") }})
+                        * delta[{{ bundle.start }} + n][r];
             EACH(k, {{ width }}) FOR_ROWS delta[{{ run.start }} + j + k][r] {{ join }} sums[k][r];
 {% endcall %}
 {% endif %}

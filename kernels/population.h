@@ -5,13 +5,14 @@
 {% include "descent.h" %}
 
 #define COLUMNS (INPUTS + OUTPUTS + 2)
-#define POPULATION                                                                                \
-    int rows, ARRAY(const int, orders), IN(table), OUT(status), OUT(totals), OUT(weights), OUT(best), \
-    OUT(steps), OUT(signs)
+#define POPULATION                                                                         \
+    int rows, ARRAY(const int, orders), IN(table), OUT(status), OUT(totals), OUT(weights), \
+    OUT(best), OUT(steps), OUT(signs)
 #define TAKE_ORDERS \
     const int epochs = AT(orders, 0)[0], first_row = AT(orders, 0)[1], end_row = AT(orders, 0)[2];
 #define EACH(index, count) UNROLL for (int index = 0; index < (count); ++index)
 #define FOR_ROWS EACH(r, TILE)
 #define INPUT(cell, r) row[(r) * COLUMNS + (cell)]
 #define ROW_TARGET(o, r) splat(INPUT(INPUTS + (o), r))
-#define ROW_WEIGHT(r) (now[FOLD] == INPUT(COLUMNS - 1, r) ? splat(0.0f) : splat(INPUT(COLUMNS - 2, r)))
+#define ROW_WEIGHT(r) \
+    (now[FOLD] == INPUT(COLUMNS - 1, r) ? splat(0.0f) : splat(INPUT(COLUMNS - 2, r)))

@@ -13,7 +13,8 @@
 #define GRADIENT(i) gradient[i]
 #define SET_GRADIENT(i, sum) gradient[i] = (sum)
 #define SHARE CEIL_DIV(WEIGHTS, LANES)
-#define FOR_OWN_WEIGHTS EACH(k, SHARE) for (int i = k * LANES + LANE, once = i < WEIGHTS; once; once = 0)
+#define FOR_OWN_WEIGHTS \
+    EACH(k, SHARE) for (int i = k * LANES + LANE, once = i < WEIGHTS; once; once = 0)
 // Lines are a little longer than a team, so that neighbouring ones start in different banks.
 #define PITCH (LANES + 4)
 #define STAGED(line, at) (*(LOCAL const float4 *)(staged + (line) * PITCH + (at)))
@@ -41,7 +42,8 @@ KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_
             EACH(i, IN_REGISTERS ? WEIGHTS : 1) gradient[i] = 0.0f;
             KEEP_LOOP for (int at = start; at < min(start + SUMMED_ROWS, end_row); at += LANES) {
                 float row[COLUMNS], value[CELLS][1], delta[CELLS][1], slope[CELLS][1];
-                EACH(column, COLUMNS) row[column] = load(AT(table, 0) + CELL(at / LANES, COLUMNS, column));
+                EACH(column, COLUMNS)
+                    row[column] = load(AT(table, 0) + CELL(at / LANES, COLUMNS, column));
 {{ forward(wiring, 8) }}
 {{ score(wiring, objectives) }}
 {{ backward(wiring, 8, IN_REGISTERS) }}
@@ -83,7 +85,8 @@ KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_
         if (end_row == rows) {
             JUDGE(now, error, better, undoing);
             FOR_OWN_WEIGHTS {
-                const float w = WEIGHT(i), g = total[k] * now[SCALE] + (i < DECAYED ? now[DECAY] * w : 0.0f);
+                const float w = WEIGHT(i);
+                const float g = total[k] * now[SCALE] + (i < DECAYED ? now[DECAY] * w : 0.0f);
                 kept[k] = better != 0.0f ? w : kept[k];
                 WEIGHT(i) = w + rprop_move(g, &step[k], &sign[k], undoing, RPROP_VALUES);
             }

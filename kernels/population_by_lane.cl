@@ -23,14 +23,18 @@ KERNEL void population_by_lane(POPULATION, OUT(partial), DESCENT_SETTINGS) {
     vec now[STATUS_FIELDS], value[CELLS][TILE], delta[CELLS][TILE], slope[CELLS][TILE];
     EACH(field, STATUS_FIELDS) now[field] = load(OWN(status, STATUS_FIELDS, field));
     LOOP for (int i = 0; i < WEIGHTS && first_row == 0; ++i) {
-        store(OWN(weights, WEIGHTS, i), now[EPOCH] == 0.0f ? load(OWN(best, WEIGHTS, i)) : WEIGHT(i));
-        store(OWN(steps, WEIGHTS, i), now[EPOCH] == 0.0f ? splat(first_step) : load(OWN(steps, WEIGHTS, i)));
-        store(OWN(signs, WEIGHTS, i), now[EPOCH] == 0.0f ? splat(0.0f) : load(OWN(signs, WEIGHTS, i)));
+        store(OWN(weights, WEIGHTS, i),
+              now[EPOCH] == 0.0f ? load(OWN(best, WEIGHTS, i)) : WEIGHT(i));
+        store(OWN(steps, WEIGHTS, i),
+              now[EPOCH] == 0.0f ? splat(first_step) : load(OWN(steps, WEIGHTS, i)));
+        store(OWN(signs, WEIGHTS, i),
+              now[EPOCH] == 0.0f ? splat(0.0f) : load(OWN(signs, WEIGHTS, i)));
     }
     for (int epoch = 0; epoch < epochs && ANY_RUNNING(now[STATE]); ++epoch) {
         LOOP for (int start = first_row; start < end_row; start += SUMMED_ROWS) {
             vec cost = splat(0.0f);
-            EACH(d, DELAYED) value[INPUTS + d][0] = start ? load(TOTAL(WEIGHTS + 1 + d)) : splat(0.0f);
+            EACH(d, DELAYED)
+                value[INPUTS + d][0] = start ? load(TOTAL(WEIGHTS + 1 + d)) : splat(0.0f);
             LOOP for (int at = start; at < min(start + SUMMED_ROWS, end_row); at += TILE) {
                 GLOBAL const float *row = AT(table, 0) + (wide)at * COLUMNS;
 {{ forward(wiring, most) }}
@@ -56,9 +60,12 @@ KERNEL void population_by_lane(POPULATION, OUT(partial), DESCENT_SETTINGS) {
 
         vec squares = splat(0.0f), better, undoing;
         LOOP for (int i = 0; i < DECAYED; ++i) squares += WEIGHT(i) * WEIGHT(i);
-        JUDGE(now, load(TOTAL(WEIGHTS)) * now[SCALE] + 0.5f * now[DECAY] * squares, better, undoing);
+        JUDGE(now, load(TOTAL(WEIGHTS)) * now[SCALE] + 0.5f * now[DECAY] * squares,
+              better, undoing);
         LOOP for (int i = 0; i < WEIGHTS; ++i) {
-            const vec w = WEIGHT(i), g = load(TOTAL(i)) * now[SCALE] + (i < DECAYED ? now[DECAY] * w : splat(0.0f));
+            const vec w = WEIGHT(i);
+            const vec g =
+                load(TOTAL(i)) * now[SCALE] + (i < DECAYED ? now[DECAY] * w : splat(0.0f));
             vec step = load(OWN(steps, WEIGHTS, i)), sign = load(OWN(signs, WEIGHTS, i));
             store(OWN(best, WEIGHTS, i), better != 0.0f ? w : load(OWN(best, WEIGHTS, i)));
             store(OWN(weights, WEIGHTS, i), w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));

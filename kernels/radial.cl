@@ -9,7 +9,8 @@ KERNEL void radial(int items, int span, int blocks, int inputs, int size, float 
         TAKE(run, number, CEIL_DIV(size, span));
         TAKE(block, number, blocks);
         const int member = number;
-        GLOBAL const float *x = AT(input, member) + CELL(block, inputs, 0), *c = AT(centres, member);
+        GLOBAL const float *x = AT(input, member) + CELL(block, inputs, 0);
+        GLOBAL const float *c = AT(centres, member);
         vec from_first = splat(0.0f);
         for (int i = 0; !DIRECT && i < inputs; ++i) {
             const vec gap = load(x + i * LANES) - c[(wide)i * size];
@@ -23,7 +24,8 @@ KERNEL void radial(int items, int span, int blocks, int inputs, int size, float 
                 value += gap * gap;
             }
             if (GAUSSIAN)
-                value = bounded_exp(-fn_min(value * (0.5f * AT(sharpness, member)[o]), splat(farthest)));
+                value = bounded_exp(
+                    -fn_min(value * (0.5f * AT(sharpness, member)[o]), splat(farthest)));
             store(to, SCALED ? value * load(AT(scale, member) + CELL(block, 1, 0)) : value);
         }
     }

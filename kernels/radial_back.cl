@@ -12,7 +12,8 @@ KERNEL void radial_back(int items, int blocks, int inputs, int size, int accumul
         const vec x = load(AT(input, member) + CELL(block, inputs, i));
         vec sum = accumulate ? load(to) : splat(0.0f);
         for (int o = 0; o < size; ++o)
-            sum += load(AT(pull, member) + CELL(block, size, o)) * AT(sharpness, member)[o] * (c[o] - x);
+            sum += load(AT(pull, member) + CELL(block, size, o)) * AT(sharpness, member)[o]
+                * (c[o] - x);
         store(to, sum);
     }
 }

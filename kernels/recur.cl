@@ -27,7 +27,8 @@ KERNEL void recur(int steps, int blocks, IN(input_sums), IN(weights), IN(bias), 
             store(PLACE(memories, UNITS, step + 1, unit), next_c);
 {% endif %}
 {% for name in cell.saves %}
-            store(PLACE(saved, {{ loop.length }} * UNITS, step, {{ loop.index0 }} * UNITS + unit), {{ name }});
+            store(PLACE(saved, {{ loop.length }} * UNITS, step, {{ loop.index0 }} * UNITS + unit),
+                  {{ name }});
 {% endfor %}
         }
         MEET();

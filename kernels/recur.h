@@ -14,8 +14,9 @@
 #define PERIOD(unit) splat((float)(1 << ((unit) * MODULES / UNITS)))
 
 // to[o] += the sum over i of w[i * input_stride + o * output_stride] * from[i].
-FUNCTION void add_product(GLOBAL float *to, bool adding, GLOBAL const float *from, GLOBAL const float *w,
-                          int inputs, int outputs, int input_stride, int output_stride) {
+FUNCTION void add_product(GLOBAL float *to, bool adding, GLOBAL const float *from,
+                          GLOBAL const float *w, int inputs, int outputs, int input_stride,
+                          int output_stride) {
     KEEP_LOOP for (int own = TEAM * TILE; own < outputs; own += TEAMS * TILE) {
         const int first = min(own, outputs - TILE);
         vec sums[TILE];

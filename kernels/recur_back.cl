@@ -11,14 +11,16 @@ KERNEL void recur_back(int steps, int blocks, int truncate, IN(weights), IN(stat
             GLOBAL float *to_h = PLACE(carried, 2 * UNITS, 0, unit), *to_c = to_h + UNITS * LANES;
             const vec h = load(PLACE(states, UNITS, step, unit));
             const vec next_h = load(PLACE(states, UNITS, step + 1, unit));
-            const vec dh = load(PLACE(delta, UNITS, step, unit)) + (afresh ? splat(0.0f) : load(to_h));
+            const vec dh =
+                load(PLACE(delta, UNITS, step, unit)) + (afresh ? splat(0.0f) : load(to_h));
 {% if cell.has_memory %}
             const vec c = load(PLACE(memories, UNITS, step, unit));
             const vec next_c = load(PLACE(memories, UNITS, step + 1, unit));
             const vec dc = afresh ? splat(0.0f) : load(to_c);
 {% endif %}
 {% for name in cell.saves %}
-            const vec {{ name }} = load(PLACE(saved, {{ loop.length }} * UNITS, step, {{ loop.index0 }} * UNITS + unit));
+            const vec {{ name }} = load(
+                PLACE(saved, {{ loop.length }} * UNITS, step, {{ loop.index0 }} * UNITS + unit));
 {% endfor %}
 {% for name, formula in cell.backward %}
             const vec {{ name }} = {{ formula.c() }};

@@ -13,17 +13,20 @@ KERNEL void standardise(int items, int span, int blocks, int channels, int posit
         TAKE(channel, number, channels);
         TAKE(block, number, blocks);
         const int member = number;
-        GLOBAL float *kept_mean = AT(means, member) + channel, *kept_variance = AT(variances, member) + channel;
+        GLOBAL float *kept_mean = AT(means, member) + channel;
+        GLOBAL float *kept_variance = AT(variances, member) + channel;
 #if TRAINING
         USE_BATCH_MOMENTS(AT(moments, member))
         if (!BACKWARD && !run && !block && IS_FIRST_LANE) {
             *kept_mean += momentum * (mean - *kept_mean);
-            *kept_variance += momentum * (variance * count / fmax(count - 1.0f, 1.0f) - *kept_variance);
+            *kept_variance +=
+                momentum * (variance * count / fmax(count - 1.0f, 1.0f) - *kept_variance);
         }
 #else
         const float mean = *kept_mean, variance = *kept_variance;
 #endif
-        const float inverse = 1.0f / sqrt(variance + epsilon), gain = AT(scales, member)[channel] * inverse;
+        const float inverse = 1.0f / sqrt(variance + epsilon);
+        const float gain = AT(scales, member)[channel] * inverse;
 #if BACKWARD && TRAINING
         const float level = AT(sums, member)[channel] / count;
         const float tilt = AT(sums, member)[channels + channel] / count * inverse;

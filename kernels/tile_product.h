@@ -26,7 +26,8 @@
     for (int k = inner_start; k < inner_end; k += DEPTH) {
         UNROLL for (int f = 0; f < FETCHES; ++f) {
             left[INNER(LEFT_RUNS_INWARDS, f) * PITCH + OUTER(LEFT_RUNS_INWARDS, f)] = next_left[f];
-            right[INNER(RIGHT_RUNS_INWARDS, f) * PITCH + OUTER(RIGHT_RUNS_INWARDS, f)] = next_right[f];
+            right[INNER(RIGHT_RUNS_INWARDS, f) * PITCH + OUTER(RIGHT_RUNS_INWARDS, f)] =
+                next_right[f];
         }
         BARRIER();
         // The next stage's loads are in flight while this one is multiplied.
@@ -41,7 +42,8 @@
         BARRIER();
     }
     UNROLL for (int a = 0; a < 4; ++a)
-        UNROLL for (int b = 0; b < 4; ++b) staged[(slice * TILE + a0 + a) * TILE + b0 + b] = sums[a][b];
+        UNROLL for (int b = 0; b < 4; ++b)
+            staged[(slice * TILE + a0 + a) * TILE + b0 + b] = sums[a][b];
     BARRIER();
     for (int cell = THREAD; cell < TILE * TILE; cell += 256)
         UNROLL for (int s = 1; s < SLICES; ++s) staged[cell] += staged[s * TILE * TILE + cell];

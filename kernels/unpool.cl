@@ -20,7 +20,8 @@ KERNEL void unpool(int items, int blocks, IN(delta), IN(chosen), IN(values), OUT
                     const wide cell = SMALL_CELL(block, channel, small_y, small_x);
                     const vec gradient = load(AT(delta, number) + cell);
 #if MAXIMUM
-                    sum += load(AT(chosen, number) + cell) == (float)(ky * KERNEL_X + kx) ? gradient : splat(0.0f);
+                    sum += load(AT(chosen, number) + cell) == (float)(ky * KERNEL_X + kx)
+                        ? gradient : splat(0.0f);
 #else
                     sum += gradient * (1.0f / (KERNEL_Y * KERNEL_X));
 #endif

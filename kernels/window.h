@@ -2,7 +2,8 @@
 // position at the other end, or -1 where there is none. AXIS is Y or X.
 
 #define INSIDE(at, size) ((at) >= 0 && (at) < (size) ? (at) : -1)
-#define TO_LARGE(AXIS, small, tap) INSIDE((small) * STRIDE_##AXIS + (tap) - PADDING_##AXIS, LARGE_##AXIS)
+#define TO_LARGE(AXIS, small, tap) \
+    INSIDE((small) * STRIDE_##AXIS + (tap) - PADDING_##AXIS, LARGE_##AXIS)
 #define TO_SMALL(AXIS, large, tap)                                \
     (((large) + PADDING_##AXIS - (tap)) % STRIDE_##AXIS ? -1      \
          : INSIDE(((large) + PADDING_##AXIS - (tap)) / STRIDE_##AXIS, SMALL_##AXIS))
