@@ -22,7 +22,7 @@ import numpy as np
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-LARGE_PRODUCT = 10_000_000
+LARGE_PRODUCT = 5_000_000
 """The multiply-adds from which a product goes to BLAS's threads."""
 PIECE_WORK = 8_000_000
 """The multiply-adds that repay waking one of ours."""

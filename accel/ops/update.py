@@ -1,12 +1,13 @@
 """The step that changes the weights: decay, schedule and rule in one pass."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import Argument, KernelShape, Launch
-from accel.backends.memory import Array, ceil_div, even_tile
+from accel.backends.memory import Array, ceil_div
 from accel.ops.clock import Time
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
@@ -22,7 +23,7 @@ SCHEDULES = {
 }
 """The share of the learning rate, as progress p goes from 0 to 1."""
 
-CACHED_ELEMENTS = 1 << 15
+CACHED_ELEMENTS = 1 << 16
 """numpy makes many passes, so it takes this many weights at a time."""
 
 
@@ -54,15 +55,16 @@ class Update(Op):
         worse, decaying, size = errors[:, :1] > errors[:, 1:], decay.any(), self.weights.size
 
         def update(members: slice) -> None:
-            now = Moment(step, rate[members], worse[members])
-            width = even_tile(size, max(CACHED_ELEMENTS // len(now.rate), 1024))
-            for start in range(0, size, width):
-                run = np.s_[members, start : start + width]
+            first, end, _ = members.indices(len(weights))
+            height = max(1, CACHED_ELEMENTS // size)
+            for top, start in product(range(first, end, height), range(0, size, CACHED_ELEMENTS)):
+                some = slice(top, min(top + height, end))
+                run = np.s_[some, start : start + CACHED_ELEMENTS]
                 w, g = weights[run], self.gradients.data[run]
                 if decaying and start < self.decayed:
-                    g[:, : self.decayed - start] += decay[members] * w[:, : self.decayed - start]
+                    g[:, : self.decayed - start] += decay[some] * w[:, : self.decayed - start]
                 state = [array.data[run] for array in self.state]
-                self.rule.apply(now, w, g, state)
+                self.rule.apply(Moment(step, rate[some], worse[some]), w, g, state)
                 if step % 32 == 0:
                     # State that fades towards zero turns denormal, which many CPUs are slow at.
                     for array in state:
