@@ -18,11 +18,11 @@
 #define THREAD 0
 
 {% for part in parts %}
-{% for name in part.functions %}
+{% for name in part.names %}
 #define {{ name }} {{ name }}_in_{{ part.name }}
 {% endfor %}
 {{ part.source }}
-{% for name in part.functions + part.macros %}
+{% for name in part.names + part.macros %}
 #undef {{ name }}
 {% endfor %}
 {% endfor %}

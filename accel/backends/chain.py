@@ -20,7 +20,8 @@ MOST_BUFFERS = 120
 MOST_PIECES = 2**30
 """What one launch may count."""
 
-_FUNCTIONS = re.compile(r"^FUNCTION \w+ (\w+)\(", re.M)
+_NAMES = re.compile(r"^(?:FUNCTION \w+|}|typedef .*) (\w+)[(;]", re.M)
+"""The functions and types that a source defines."""
 _MACROS = re.compile(r"^#define (\w+)", re.M)
 _READS = {"int32": "(int)a[{}]", "int64": "a[{}]", "float32": "as_float((int)a[{}])"}
 
@@ -31,20 +32,20 @@ class _Part:
 
     name: str
     source: str
-    functions: list[str]
+    names: list[str]
     macros: list[str]
     arguments: list[str]
 
 
 def _part(name: str, launch: Launch, body: str, shared: set[str]) -> _Part:
     opening = f"static __attribute__((noinline)) WHOLE_VECTORS void {name}(int GROUP, int GROUPS, "
-    functions, macros = (sorted(set(kind.findall(body)) - shared) for kind in (_FUNCTIONS, _MACROS))
+    names, macros = (sorted(set(kind.findall(body)) - shared) for kind in (_NAMES, _MACROS))
     arguments = [
         (_READS[value.dtype.name] if isinstance(value, np.generic) else "buffers[a[{}]]").format(n)
         for n, value in enumerate(launch.values())
     ]
     return _Part(
-        name, body.replace(f"KERNEL void {launch.kernel}(", opening), functions, macros, arguments
+        name, body.replace(f"KERNEL void {launch.kernel}(", opening), names, macros, arguments
     )
 
 
@@ -54,7 +55,7 @@ class Chain:
     def __init__(self, launches: Sequence[Launch]) -> None:
         defines = {"GPU": 0, "LANES": launches[0].shape.lanes}
         headers = "".join(render(header, defines) for header in HEADERS)
-        shared = {*defines, *_FUNCTIONS.findall(headers), *_MACROS.findall(headers)}
+        shared = {*defines, *_NAMES.findall(headers), *_MACROS.findall(headers)}
         parts: dict[str, _Part] = {}
         self.buffers: list[Any] = []
         self.pieces, phases = 0, []
