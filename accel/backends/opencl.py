@@ -25,8 +25,8 @@ def _pin_threads() -> None:
 
     Threads that wake together often land on one core, and stay there for longer than an epoch.
     """
-    limited = {"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"} & os.environ.keys()
-    if host_cores() == os.cpu_count() and not limited:
+    limits = {os.environ.get(name) for name in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")}
+    if host_cores() == os.cpu_count() and limits <= {None, str(host_cores())}:
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
