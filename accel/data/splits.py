@@ -53,7 +53,7 @@ def folds(strata: np.ndarray | None, rows: int, count: int, seed: int | None) ->
 
 
 def _grouped_shuffle(
-    groups: np.ndarray | None, rows: int, random: np.random.Generator
+    groups: np.ndarray | None, rows: int, random: "np.random.Generator"
 ) -> np.ndarray:
     order = random.permutation(rows)
     return order if groups is None else order[np.argsort(np.asarray(groups)[order], kind="stable")]
