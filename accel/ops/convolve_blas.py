@@ -7,7 +7,7 @@ so a 5x5 kernel copies a map 5 times and not 25. Tall maps go in bands, to bound
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from accel.backends.cores import PASS_WORK, cuts, side_by_side
+from accel.backends.cores import PASS_WORK, PIECE_WORK, cuts, side_by_side
 from accel.ops.window import Window
 
 SCRATCH_ELEMENTS = 1 << 20
@@ -79,7 +79,10 @@ def weight_gradient(large: np.ndarray, small: np.ndarray, window: Window) -> np.
     def multiply(band: slice) -> np.ndarray:
         return (_patches(large, window, band) @ _lines(small)[:, :, band].mT).sum(axis=(1, 2))
 
-    total = sum(side_by_side(multiply, _small_bands(large, small, window)))
+    # Each thread adds up as it goes, since a sum for every band would outgrow the scratch.
+    bands = _small_bands(large, small, window)
+    runs = cuts(len(bands), len(bands) * PIECE_WORK)
+    total = sum(side_by_side(lambda run: sum(map(multiply, bands[run])), runs))
     shaped = np.reshape(total, (-1, *window.kernel, large.shape[2], small.shape[2]))
     return shaped.transpose(0, 3, 1, 2, 4)
 
