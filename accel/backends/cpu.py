@@ -34,7 +34,6 @@ class CpuDevice(Device):
         np.empty(30 << 20, np.uint8)
         self.real = np.dtype(real)
         self.name = f"numpy on {host_cores()} {platform.machine()} cores"
-        self.driver = f"numpy {np.__version__}"
         self.memory_bytes = self.largest_buffer_bytes = host_memory_bytes() * 3 // 4
 
     def allocate(self, count: int, dtype: np.dtype) -> np.ndarray:

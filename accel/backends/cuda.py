@@ -28,9 +28,8 @@ class CudaDevice(Device):
     backend = "cuda"
 
     def __init__(self, index: int = 0) -> None:
-        described = _describe(index)
-        self.index, self.name, self.driver = index, described["name"], described["driver"]
         properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.index, self.name = index, properties["name"].decode()
         self.shape: KernelShape = KernelShape(
             True, GPU_LANES, properties["multiProcessorCount"], properties["sharedMemPerBlock"]
         )

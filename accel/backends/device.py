@@ -40,7 +40,6 @@ class Device(ABC):
     backend: str
     index: int = 0
     name: str
-    driver: str
     shape: "KernelShape | None" = None
     """How kernels are laid out for this device; None where operations run as numpy."""
     real: np.dtype = np.dtype(np.float32)

@@ -61,7 +61,7 @@ class OpenCLDevice(Device):
             tiles = device.local_mem_type == cl.device_local_mem_type.LOCAL
             width = device.native_vector_width_float
             lanes = GPU_LANES if tiles else 16 if width >= 16 else 8 if width >= 8 else 4
-        self.index, self.name, self.driver = index, device.name.strip(), device.driver_version
+        self.index, self.name = index, device.name.strip()
         self.shape: KernelShape = KernelShape(
             lanes == GPU_LANES, lanes, device.max_compute_units, min(device.local_mem_size, 49152)
         )
