@@ -1,4 +1,4 @@
-"""Small and medium neural networks, one or thousands at once, on CUDA, OpenCL or numpy."""
+"""Small and medium neural networks, one or thousands at once, on a GPU or the CPU."""
 
 import importlib.util
 from typing import TYPE_CHECKING, Any

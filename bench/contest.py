@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from accel.backends.cores import host_cores
+from accel.backends.host import host_cores
 from accel.bench.contestants import Contestant
 from accel.bench.work import Work
 

@@ -13,8 +13,7 @@ from typing import Any
 from accel import __version__
 from accel.backends import trials
 from accel.backends.choice import Candidate
-from accel.backends.cores import host_cores
-from accel.backends.cpu import host_memory_bytes
+from accel.backends.host import host_cores, host_memory_bytes
 from accel.bench.contest import CLEARED
 
 PACKAGES = ("numpy", "pyopencl", "cupy-cuda12x", "cupy-cuda13x", "torch", "jax", "scikit-learn")

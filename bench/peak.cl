@@ -4,6 +4,8 @@
 
 #if GPU
 typedef float vec;
+#elif defined(PLAIN_C)
+typedef float vec __attribute__((ext_vector_type(LANES)));
 #else
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from accel.backends.cores import host_cores
+from accel.backends.host import host_cores
 from accel.backends.memory import round_up
 from accel.bench.contestants import Contestant
 from accel.bench.entry import Entry, Variants

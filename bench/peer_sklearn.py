@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.neural_network import MLPClassifier
 
-from accel.backends.cores import host_cores
+from accel.backends.host import host_cores
 from accel.bench.contestants import Contestant
 from accel.bench.entry import Entry, Unavailable, Variants
 from accel.bench.fits import Classifier, table

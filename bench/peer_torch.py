@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from accel.backends.cores import host_cores
+from accel.backends.host import host_cores
 from accel.bench.contestants import Contestant
 from accel.bench.entry import REHEARSED_STEPS, Unavailable, Variants
 from accel.bench.torch_device import TorchEntry, captured

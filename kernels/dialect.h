@@ -1,6 +1,13 @@
-// Everything in which CUDA C++ and OpenCL C 1.2 differ.
+// Everything in which CUDA C++, OpenCL C 1.2 and plain C differ, but for the vectors of teams.h.
 
-#ifdef __CUDACC__
+#if defined(__clang__) && defined(__x86_64__) && LANES == 16
+// Without this, LLVM may cut each vector into two halves.
+#define WHOLE_VECTORS __attribute__((min_vector_width(512)))
+#else
+#define WHOLE_VECTORS
+#endif
+
+#if defined(__CUDACC__)
 typedef unsigned int uint;
 typedef unsigned char uchar;
 typedef long long wide;
@@ -14,14 +21,23 @@ typedef long long wide;
 #define GROUPS ((int)gridDim.x)
 #define THREAD ((int)threadIdx.x)
 #define FLOAT_OF_BITS(bits) __uint_as_float(bits)
+#elif defined(PLAIN_C)
+// Only the CPU shape. GROUP and GROUPS are arguments, which entry.c adds.
+typedef unsigned int uint;
+typedef unsigned char uchar;
+typedef long long wide;
+#define KERNEL static WHOLE_VECTORS
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL
+#define THREAD 0
+#define FLOAT_OF_BITS(bits) __builtin_bit_cast(float, bits)
+#define fabs __builtin_elementwise_abs
+#define sqrt __builtin_elementwise_sqrt
+FUNCTION int min(int a, int b) { return a < b ? a : b; }
+FUNCTION int max(int a, int b) { return a > b ? a : b; }
+FUNCTION float fmax(float a, float b) { return a > b ? a : b; }
 #else
 typedef long wide;
-#if defined(__clang__) && defined(__x86_64__) && LANES == 16
-// Without this, LLVM may cut each vector into two halves.
-#define WHOLE_VECTORS __attribute__((min_vector_width(512)))
-#else
-#define WHOLE_VECTORS
-#endif
 #define KERNEL __kernel WHOLE_VECTORS
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global

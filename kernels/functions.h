@@ -1,12 +1,17 @@
 // The functions that formulas may call. Each keeps a NaN, so that divergence shows.
 
+#ifdef PLAIN_C
+{% include "elementary.h" %}
+#else
+#define fn_pow pow
+#endif
+
 FUNCTION vec fn_abs(vec x) { return fabs(x); }
 FUNCTION vec fn_max(vec a, vec b) { return a < b ? b : a; }
 FUNCTION vec fn_min(vec a, vec b) { return a > b ? b : a; }
 FUNCTION vec fn_sign(vec x) { return x > 0.0f ? splat(1.0f) : x < 0.0f ? splat(-1.0f) : x; }
 #define fn_log log
 #define fn_sqrt sqrt
-#define fn_pow pow
 #define fn_sin sin
 #define fn_cos cos
 #define fn_atan atan
@@ -28,7 +33,7 @@ FUNCTION vec bounded_exp(vec x) {
     series = series * r + 0.499992318f;
     series = series * r + 1.0f;
     series = series * r + 1.0f;
-    return series * JOIN(as_float, LANES)(JOIN(as_uint, LANES)(shifted) << 23);
+    return series * floats_of_bits(bits_of_floats(shifted) << 23);
 }
 
 FUNCTION vec fn_exp(vec x) {
@@ -40,7 +45,7 @@ FUNCTION vec fn_exp(vec x) {
 #define POWER_OF_TWO(factor, bound)                                                 \
     x = fn_min(fn_max(x, splat(-bound)), splat(bound));                             \
     const vec shifted = x * factor + 12583039.0f;                                   \
-    const vec power = JOIN(as_float, LANES)(JOIN(as_uint, LANES)(shifted) << 23);   \
+    const vec power = floats_of_bits(bits_of_floats(shifted) << 23);                \
     const vec f = x * factor + (12583039.0f - shifted), even = f * f + 25.0391067f; \
     const vec above = even + 8.6778388f * f, below = even - 8.6778388f * f
 

@@ -45,8 +45,12 @@ KERNEL void gather(int items, int parts, int blocks, CLOCK
                 const int first = min(s * LANES, columns - LANES);
                 vec square[LANES];
                 UNROLL FOR_LANES(lane)
-                    square[lane] = rows[lane] < 0 ? splat(0.0f) : scale
-                        * to_floats(JOIN(vload, LANES)(0, table + rows[lane] * columns + first));
+                    square[lane] = rows[lane] < 0 ? splat(0.0f) :
+{% if type == "uchar" %}
+                        scale * to_floats(load_bytes(table + rows[lane] * columns + first));
+{% else %}
+                        load_first(table + rows[lane] * columns + first, LANES);
+{% endif %}
                 transpose(square);
                 int step = s * LANES / features, feature = s * LANES % features;
                 for (int c = s * LANES - first; c < LANES; ++c) {

@@ -48,21 +48,45 @@ FUNCTION float sum_through(LOCAL float *lane_values, float value) {
 
 #else
 
+#ifdef PLAIN_C
+typedef float float2 __attribute__((ext_vector_type(2)));
+typedef float float4 __attribute__((ext_vector_type(4)));
+typedef float float8 __attribute__((ext_vector_type(8)));
+typedef float vec __attribute__((ext_vector_type(LANES)));
+typedef uint uvec __attribute__((ext_vector_type(LANES)));
+typedef uchar byte_vec __attribute__((ext_vector_type(LANES), aligned(1)));
+typedef bool mask __attribute__((ext_vector_type(LANES)));
+#define LANE_NUMBERS ((uvec){ {{ range(LANES) | join(", ") }} })
+#define to_floats(values) __builtin_convertvector(values, vec)
+#define floats_of_bits(bits) __builtin_bit_cast(vec, bits)
+#define bits_of_floats(values) __builtin_bit_cast(uvec, values)
+#define load_bytes(from) (*(const byte_vec *)(from))
+#define any(test) (__builtin_reduce_or(test) != 0)
+#define evens(a, b) __builtin_shufflevector(a, b, {{ range(0, 2 * LANES, 2) | join(", ") }})
+#define odds(a, b) __builtin_shufflevector(a, b, {{ range(1, 2 * LANES, 2) | join(", ") }})
+#else
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
 typedef JOIN(float, LANES) vec;
 typedef JOIN(uint, LANES) uvec;
+#define LANE_NUMBERS ((uvec)({{ range(LANES) | join(", ") }}))
+#define to_floats JOIN(convert_float, LANES)
+#define floats_of_bits JOIN(as_float, LANES)
+#define bits_of_floats JOIN(as_uint, LANES)
+#define load_bytes(from) JOIN(vload, LANES)(0, from)
+#define evens(a, b) ((vec)((a).even, (b).even))
+#define odds(a, b) ((vec)((a).odd, (b).odd))
+#endif
+
 // Neighbouring items share data, so a work-item takes a run of them.
 #define FOR_ITEMS(item)                                     \
     for (int item = (wide)items * GROUP / GROUPS,           \
              item##_end = (wide)items * (GROUP + 1) / GROUPS; item < item##_end; ++item)
 #define FOR_LANES(lane) for (int lane = 0; lane < LANES; ++lane)
-#define LANE_NUMBERS ((uvec)({{ range(LANES) | join(", ") }}))
 #define IS_FIRST_LANE 1
 #define first_lane(same) (same).s0
 // A loop over finished sums. Through memory is cheap here, and compiles much faster.
 #define SPILL_LOOP KEEP_LOOP
-#define to_floats JOIN(convert_float, LANES)
 #define USES_LANE_SUM
 // load and store need a tensor's alignment; load_first and store_first need none.
 #define load(from) (*(GLOBAL const vec *)(from))
@@ -78,19 +102,31 @@ typedef struct __attribute__((packed)) {
     vec all;
 } unaligned;
 
+#if defined(PLAIN_C) && defined(__AVX512F__)
+#define FIRST_LANES(count) __builtin_convertvector(LANE_NUMBERS < (uint)max(count, 0), mask)
+#endif
+
 FUNCTION vec load_first(GLOBAL const float *from, int count) {
     if (count >= LANES) return ((GLOBAL const unaligned *)from)->all;
+#ifdef FIRST_LANES
+    return __builtin_masked_load(FIRST_LANES(count), from, (vec)(0.0f));
+#else
     lanes value = {(vec)(0.0f)};
     KEEP_LOOP for (int lane = 0; lane < count; ++lane) value.lane[lane] = from[lane];
     return value.all;
+#endif
 }
 
 FUNCTION void store_first(GLOBAL float *to, vec value, int count) {
     if (count >= LANES) {
         ((GLOBAL unaligned *)to)->all = value;
     } else {
+#ifdef FIRST_LANES
+        __builtin_masked_store(FIRST_LANES(count), value, to);
+#else
         lanes parts = {value};
         KEEP_LOOP for (int lane = 0; lane < count; ++lane) to[lane] = parts.lane[lane];
+#endif
     }
 }
 
@@ -112,8 +148,8 @@ FUNCTION void transpose(vec square[LANES]) {
     UNROLL for (int width = 1; width < LANES; width *= 2) {
         vec next[LANES];
         UNROLL for (int i = 0; i < LANES / 2; ++i) {
-            next[i] = (vec)(square[2 * i].even, square[2 * i + 1].even);
-            next[i + LANES / 2] = (vec)(square[2 * i].odd, square[2 * i + 1].odd);
+            next[i] = evens(square[2 * i], square[2 * i + 1]);
+            next[i + LANES / 2] = odds(square[2 * i], square[2 * i + 1]);
         }
         UNROLL for (int i = 0; i < LANES; ++i) square[i] = next[i];
     }

@@ -24,13 +24,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
-@pytest.fixture(params=["cpu", "opencl", CUDA])
+@pytest.fixture(params=["cpu", "native", "opencl", CUDA])
 def device(request):
     """Each backend, as users get it."""
     return open_device(request.param)
 
 
-@pytest.fixture(params=["cpu", "opencl", "opencl-gpu-shape", CUDA])
+@pytest.fixture(params=["cpu", "native", "opencl", "opencl-gpu-shape", CUDA])
 def any_shape(request):
     """Each backend, and the GPU shape of the kernels on whatever runs OpenCL."""
     return open_device(request.param)

@@ -9,17 +9,16 @@ from functools import cache
 
 from accel.backends import trials
 from accel.backends.cpu import CpuDevice
-from accel.backends.device import Device
+from accel.backends.device import Device, DriverDevice
 from accel.errors import BackendError, unknown
 
-BACKENDS = ("auto", "cuda", "opencl", "cpu")
+BACKENDS = ("auto", "cuda", "opencl", "native", "cpu")
 REMEDIES = {
     "cuda": "CUDA needs an NVIDIA GPU, its driver, and accel's extra [cuda12] or [cuda13]",
-    "opencl": (
-        "OpenCL needs accel's extra [opencl] and a driver: your GPU's own or, for the CPU, "
-        "PoCL (apt-get install pocl-opencl-icd, or conda-forge's pocl)"
-    ),
+    "opencl": "OpenCL needs accel's extra [opencl], and your GPU's own OpenCL driver",
+    "native": "The native backend needs accel's extra [native], which is part of [all]",
 }
+NO_DEVICE = "there is no device"
 
 _log = logging.getLogger("accel")
 _lock = threading.Lock()
@@ -46,9 +45,11 @@ def _listed(backend: str, refresh: bool = False) -> list[Candidate]:
         return [Candidate("cpu", 0, CpuDevice().name)]
     if not trials.is_installed(backend):
         return [Candidate(backend, None, "", reason=f"{trials.PACKAGES[backend]} is not installed")]
+    if problem := DriverDevice.fork_problem(backend):
+        return [Candidate(backend, None, "", reason=problem)]
     found = trials.trial(backend, refresh=refresh)
     if not found.get("devices"):
-        return [Candidate(backend, None, "", reason=found.get("problem", "there is no device"))]
+        return [Candidate(backend, None, "", reason=found.get("problem", NO_DEVICE))]
     devices = [Candidate(backend, n, d["name"], d["gpu"]) for n, d in enumerate(found["devices"])]
     return sorted(devices, key=lambda device: not device.gpu)
 
@@ -62,8 +63,14 @@ def _tested(candidate: Candidate, refresh: bool = False) -> Candidate:
 
 def candidates(refresh: bool = False, only: str = "auto") -> Iterator[Candidate]:
     """Every device, in the order in which `auto` takes them. Each is tested when it is reached."""
+    opencl_cpus = []
     for backend in BACKENDS[1:] if only == "auto" else [only]:
         for candidate in _listed(backend, refresh):
+            if only == "auto" and backend == "opencl" and candidate.usable and not candidate.gpu:
+                opencl_cpus.append(candidate)
+                continue
+            if backend == "cpu":
+                yield from (_tested(device, refresh) for device in opencl_cpus)
             yield _tested(candidate, refresh)
 
 
@@ -83,6 +90,13 @@ def _backend_name(backend: str | None) -> str:
     return name
 
 
+def _forced_lanes(*choices: str) -> int | None:
+    lanes = os.environ.get("ACCEL_LANES")
+    if lanes and lanes not in choices:
+        raise unknown("ACCEL_LANES", lanes, choices)
+    return int(lanes) if lanes else None
+
+
 def open_unchecked(backend: str, index: int) -> Device:
     """Load the driver into this process, and open a device."""
     if backend == "cuda":
@@ -92,10 +106,11 @@ def open_unchecked(backend: str, index: int) -> Device:
     if backend == "opencl":
         from accel.backends.opencl import OpenCLDevice
 
-        lanes = os.environ.get("ACCEL_LANES")
-        if lanes and lanes not in ("4", "8", "16", "32"):
-            raise unknown("ACCEL_LANES", lanes, ["4", "8", "16", "32"])
-        return OpenCLDevice(index, int(lanes) if lanes else None)
+        return OpenCLDevice(index, _forced_lanes("4", "8", "16", "32"))
+    if backend == "native":
+        from accel.backends.native import NativeDevice
+
+        return NativeDevice(index, _forced_lanes("4", "8", "16"))
     return CpuDevice()
 
 
@@ -113,6 +128,8 @@ def _open(candidate: Candidate) -> Device:
 
 
 def _named(backend: str, index: int | None, refresh: bool = False) -> Device:
+    if problem := DriverDevice.fork_problem(backend):
+        raise BackendError(f"cannot use {backend}: {problem}")
     found = _listed(backend, refresh)
     wanted = [c for c in found if index is None or c.index in (index, None)]
     reason = "there is no such device"
@@ -137,7 +154,8 @@ def _first_working() -> Device:
                 return _open(candidate)
         except BackendError as error:
             candidate = replace(candidate, reason=str(error))
-        if trials.is_installed(candidate.backend):
+        # Most machines with PyOpenCL have no OpenCL driver, and lose nothing by it.
+        if trials.is_installed(candidate.backend) and candidate.reason != NO_DEVICE:
             _log.info("not using %s: %s", candidate.backend, candidate.reason)
     raise AssertionError("the cpu backend is always usable")
 
@@ -148,6 +166,17 @@ def _chosen(backend: str, index: int | None) -> Device:
         return _named(backend, index)
     device = _first_working()
     return device if index is None else _named(device.backend, index)
+
+
+def _forget_choices() -> None:
+    """A forked child chooses anew, without the drivers that its parent has loaded."""
+    global _lock
+    _lock = threading.Lock()
+    _chosen.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_choices)
 
 
 def select_device(backend: str | Device | None = None, index: int | None = None) -> Device:

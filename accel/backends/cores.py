@@ -1,45 +1,34 @@
 """Sharing numpy's work among the host's cores.
 
-BLAS's threads pay only for large products. For small ones they do little but spin, which makes
-two runs at once many times slower. A program without a large product therefore runs in the `crew`,
-where BLAS has one thread, and operations deal out members or bands of a map to threads that sleep.
+BLAS's threads spin while they wait, which makes two runs at once many times slower. Programs
+therefore run in the `crew`, where BLAS has one thread, and operations deal out members, features or
+bands of a map to threads that sleep.
 """
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
 
+from accel.backends.host import host_cores, thread_limit
+
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-LARGE_PRODUCT = 5_000_000
-"""The multiply-adds from which a product goes to BLAS's threads."""
 PIECE_WORK = 8_000_000
 """The multiply-adds that repay waking one of ours."""
 PASS_WORK = 8
 """A pass of numpy over one value takes as long as this many multiply-adds."""
 
 _in_crew = ContextVar("in_crew", default=False)
-
-
-@cache
-def host_cores() -> int:
-    """The cores that this process may use, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # no quota reads "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores or 1, quota // period)
-    return cores or 1
 
 
 class _Threads:
@@ -69,7 +58,7 @@ class _Threads:
 
     def offer(self, job: Callable[[], None], pieces: int) -> None:
         """Have other threads call `job`. A limit that was set for BLAS holds for them too."""
-        for number in range(min(pieces, host_cores(), *self._limits) - 1):
+        for number in range(min(pieces, thread_limit(), *self._limits) - 1):
             if number >= self._helpers:
                 self._helpers += 1
                 threading.Thread(target=self._help, name="accel", daemon=True).start()

@@ -1,39 +1,22 @@
-"""The `cpu` backend: operations run as numpy. It loads no driver."""
+"""The `cpu` backend: operations run as numpy. It loads no driver and needs no compiler."""
 
-import os
 import platform
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from accel.backends.cores import LARGE_PRODUCT, crew, host_cores
+from accel.backends.cores import crew
 from accel.backends.device import Device, Operation, Program
+from accel.backends.host import host_cores, host_memory_bytes
 
 CACHE_LINE = 64
 
 
-def host_memory_bytes() -> int:
-    """This machine's memory."""
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    import psutil
+class HostDevice(Device):
+    """A device whose buffers are numpy arrays, and whose programs end before they return."""
 
-    return int(psutil.virtual_memory().total)
-
-
-class CpuDevice(Device):
-    """numpy, in float32 or, for checking the other backends and the gradients, float64."""
-
-    backend = "cpu"
-
-    def __init__(self, real: DTypeLike = np.float32) -> None:
-        # Once glibc has freed a block this large, it stops handing smaller ones back to the system,
-        # and numpy's temporary arrays no longer cost a page fault for every 4 kB.
-        np.empty(30 << 20, np.uint8)
-        self.real = np.dtype(real)
-        self.name = f"numpy on {host_cores()} {platform.machine()} cores"
+    def __init__(self) -> None:
         self.memory_bytes = self.largest_buffer_bytes = host_memory_bytes() * 3 // 4
 
     def allocate(self, count: int, dtype: np.dtype) -> np.ndarray:
@@ -51,17 +34,30 @@ class CpuDevice(Device):
     def download(self, buffer: np.ndarray, start: int, count: int, dtype: np.dtype) -> np.ndarray:
         return buffer[start : start + count].copy()
 
+    def synchronize(self) -> None:
+        """Nothing is ever queued."""
+
+
+class CpuDevice(HostDevice):
+    """numpy, in float32 or, for checking the other backends and the gradients, float64."""
+
+    backend = "cpu"
+
+    def __init__(self, real: DTypeLike = np.float32) -> None:
+        super().__init__()
+        # Once glibc has freed a block this large, it stops handing smaller ones back to the system,
+        # and numpy's temporary arrays no longer cost a page fault for every 4 kB.
+        np.empty(30 << 20, np.uint8)
+        self.real = np.dtype(real)
+        self.name = f"numpy on {host_cores()} {platform.machine()} cores"
+
     def record(self, operations: Sequence[Operation]) -> Program:
         runs = [operation.run for operation in operations]
-        large = any(operation.product_work >= LARGE_PRODUCT for operation in operations)
 
         def program() -> None:
             # As on a device, overflow gives inf or NaN, which the trainer looks for.
-            with nullcontext() if large else crew(), np.errstate(all="ignore"):
+            with crew(), np.errstate(all="ignore"):
                 for run in runs:
                     run()
 
         return program
-
-    def synchronize(self) -> None:
-        """numpy has finished by the time that it returns."""

@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from accel.backends.device import Device, Operation, Program
+from accel.backends.device import DriverDevice, Operation, Program
 from accel.backends.launch import GPU_LANES, KernelShape
 from accel.errors import BackendError
 
@@ -22,12 +22,13 @@ def list_devices() -> list[dict[str, Any]]:
     return [_describe(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
 
 
-class CudaDevice(Device):
+class CudaDevice(DriverDevice):
     """An NVIDIA GPU."""
 
     backend = "cuda"
 
     def __init__(self, index: int = 0) -> None:
+        super().__init__()
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.index, self.name = index, properties["name"].decode()
         self.shape: KernelShape = KernelShape(
@@ -39,6 +40,7 @@ class CudaDevice(Device):
             self._stream = cupy.cuda.Stream(non_blocking=True)
 
     def _current(self) -> Any:
+        self.refuse_if_forked()
         # CuPy's context manager keeps the device to return to, so threads cannot share one.
         return cupy.cuda.Device(self.index)
 

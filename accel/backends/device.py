@@ -1,10 +1,13 @@
 """What every device offers, and what an operation must offer a device."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
+
+from accel.errors import BackendError
 
 if TYPE_CHECKING:
     from accel.backends.launch import KernelShape, Launch
@@ -25,9 +28,6 @@ def repeating(program: Program) -> Loop:
 
 class Operation(Protocol):
     """One piece of work, with a numpy face and a kernel face."""
-
-    @property
-    def product_work(self) -> int: ...
 
     def run(self) -> None: ...
 
@@ -89,3 +89,29 @@ class Device(ABC):
 
     def __str__(self) -> str:
         return f"{self.backend} ({self.name})"
+
+
+class DriverDevice(Device):
+    """A device behind a driver, whose threads and locks do not survive a fork."""
+
+    _opened_by: ClassVar[dict[str, int]] = {}
+    """For each backend, the process that loaded its driver."""
+
+    def __init__(self) -> None:
+        self._opened_by.setdefault(self.backend, os.getpid())
+        self.refuse_if_forked()
+
+    @classmethod
+    def fork_problem(cls, backend: str) -> str | None:
+        """Why this process cannot use a backend, if it was forked from one that did."""
+        if cls._opened_by.get(backend, os.getpid()) == os.getpid():
+            return None
+        return (
+            "its driver does not work in a process that was forked after using it; "
+            'start workers with multiprocessing.get_context("spawn")'
+        )
+
+    def refuse_if_forked(self) -> None:
+        """Raise an error where the driver would hang."""
+        if problem := self.fork_problem(self.backend):
+            raise BackendError(f"cannot use {self.backend}: {problem}")

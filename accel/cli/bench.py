@@ -23,7 +23,11 @@ def add_to(commands: options.Commands) -> None:
     listed: dict[str, Any] = {"type": options.names, "action": "extend", "metavar": "NAMES"}
     add("--quick", action="store_true", help="a few small workloads, on synthetic data")
     add("--only", **listed, help=f"workloads, or the groups {GROUPS}")
-    add("--backend", **listed, help="auto, cuda, opencl or cpu; by default every usable device")
+    add(
+        "--backend",
+        **listed,
+        help="auto, cuda, opencl, native or cpu; by default every usable device",
+    )
     add("--peers", **listed, help="torch, jax, sklearn, fann or none; by default all installed")
     add("--runs", type=int, metavar="N", help="timed runs of each; by default 2 to 5")
     add("--data", metavar="FOLDER", help="has mnist/, fann/ and series/; also ACCEL_TEST_DATA")

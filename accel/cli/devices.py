@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
         for c in found
     ]
     print_table(rows, ["backend", "device", "name", "state"], maxcolwidths=[None, None, 44, 60])
-    faster = [] if chosen.gpu else list(REMEDIES.values())
+    usable = {candidate.backend for candidate in found if candidate.usable} - {"opencl"}
+    faster = [] if chosen.gpu else [text for name, text in REMEDIES.items() if name not in usable]
     if faster:
         print("\nFor a faster device:", *(f"- {remedy}." for remedy in faster), sep="\n")

@@ -25,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     root = Parser(
         prog="accel",
-        description="Train small and medium neural networks on CUDA, OpenCL or numpy.",
+        description="Train small and medium neural networks on a GPU or the CPU.",
         epilog="Start with `accel train digits`. `accel COMMAND --help` gives a command's options.",
     )
     root.add_argument("--version", action="version", version=f"accel {__version__}")

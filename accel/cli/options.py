@@ -89,7 +89,7 @@ def sweep(arguments: argparse.Namespace) -> dict[str, list[Any]]:
 def add_backend(parser: argparse.ArgumentParser, several: bool = False) -> None:
     """Where nets run."""
     group = parser.add_argument_group("device")
-    group.add_argument("--backend", help="auto, cuda, opencl or cpu; also ACCEL_BACKEND")
+    group.add_argument("--backend", help="auto, cuda, opencl, native or cpu; also ACCEL_BACKEND")
     which = "which device of that backend" + "; `all` for every GPU" * several
     group.add_argument("--device", type=number_or_all if several else int, metavar="N", help=which)
     if several:

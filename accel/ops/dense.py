@@ -1,12 +1,14 @@
 """The products of a dense layer: forwards, backwards, and for the weights' gradient."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from accel.backends.cores import PASS_WORK, by_members
+from accel.backends.cores import PASS_WORK, by_members, cuts, side_by_side
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div, even_tile
+from accel.ops.elementwise import EVERY
 from accel.ops.epilogue import Finishing
 from accel.ops.operation import Op
 from accel.ops.reduce import partial_sums
@@ -38,24 +40,28 @@ class Product(Finishing):
     bias: Array | None = None
     transposed: bool = False
 
-    @property
-    def product_work(self) -> int:
-        return self.output.size * self.input.features
-
     def run(self) -> None:
-        passes = self.output.size * 8 * PASS_WORK
-        by_members(self._run, self.output.members, self.product_work + passes)
+        output = self.output
+        work = output.size * (self.input.features + 8 * PASS_WORK)
+        if output.members > 1:
+            by_members(self._run, output.members, work)
+            return
+        side_by_side(partial(self._multiply, EVERY), cuts(output.features, work))
+        self.finish()
 
     def _run(self, members: slice) -> None:
-        weights, out = self.weights.of(members)[:, None], self.output.of(members)
-        left = weights if self.transposed else weights.mT
+        self._multiply(members, EVERY)
+        self.finish(members)
+
+    def _multiply(self, members: slice, outputs: slice) -> None:
+        weights, out = self.weights.of(members)[:, None], self.output.of(members)[:, :, outputs]
+        left = (weights if self.transposed else weights.mT)[:, :, outputs]
         if self.accumulate:
             out += left @ self.input.of(members)
         else:
             np.matmul(left, self.input.of(members), out=out)
         if self.bias is not None:
-            out += self.bias.of(members)[:, None, :, None]
-        self.finish(members)
+            out += self.bias.of(members)[:, None, outputs, None]
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         output, inputs, outputs = self.output, self.input.features, self.output.features
@@ -111,13 +117,9 @@ class Outer(Op):
     accumulate: bool = False
     symmetric: bool = False
 
-    @property
-    def product_work(self) -> int:
-        return self.delta.size * self.input.features
-
     def run(self) -> None:
-        passes = self.delta.size * 4 * PASS_WORK
-        by_members(self._run, self.gradient.members, self.product_work + passes)
+        work = self.delta.size * (self.input.features + 4 * PASS_WORK)
+        by_members(self._run, self.gradient.members, work)
 
     def _run(self, members: slice) -> None:
         x, delta, gradient = (a.of(members) for a in (self.input, self.delta, self.gradient))
@@ -125,10 +127,15 @@ class Outer(Op):
             # One long product beats a product for each step.
             x, delta = (a.swapaxes(1, 2).reshape(len(a), 1, a.shape[2], -1) for a in (x, delta))
         x, delta = x[:, 0], delta[:, 0]
-        if self.accumulate:
-            gradient += x @ delta.mT
-        else:
-            np.matmul(x, delta.mT, out=gradient)
+
+        def multiply(inputs: slice) -> None:
+            if self.accumulate:
+                gradient[:, inputs] += x[:, inputs] @ delta.mT
+            else:
+                np.matmul(x[:, inputs], delta.mT, out=gradient[:, inputs])
+
+        alone = self.gradient.members == 1
+        side_by_side(multiply, cuts(x.shape[1], x.size * delta.shape[1]) if alone else [EVERY])
         if self.bias is not None:
             bias, sums = self.bias.of(members), delta @ np.ones(delta.shape[2], delta.dtype)
             bias[...] = bias + sums if self.accumulate else sums

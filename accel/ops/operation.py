@@ -9,11 +9,6 @@ from accel.backends.launch import KernelShape, Launch
 class Op(ABC):
     """Work on arrays that were allocated up front."""
 
-    @property
-    def product_work(self) -> int:
-        """The multiply-adds of one member, where the numpy form leaves threading them to BLAS."""
-        return 0
-
     @abstractmethod
     def run(self) -> None:
         """The numpy form: the `cpu` backend, and in float64 the measure of the kernels."""

@@ -49,13 +49,9 @@ class Recur(Op):
     modules: int = 1
 
     @property
-    def product_work(self) -> int:
-        return self.state_sums.size * self.states.features
-
-    @property
     def step_work(self) -> int:
         """Threads meet at the interpreter's lock in every step, so one step must repay them."""
-        return self.product_work + self.state_sums.size * 8 * PASS_WORK
+        return self.state_sums.size * (self.states.features + 8 * PASS_WORK)
 
     def run(self) -> None:
         by_members(self._run, self.states.members, self.step_work)

@@ -57,7 +57,7 @@ usage: rpn [options] [EPOCHS] < patterns      learn; each line has inputs, then 
   -r FILE       run a saved net
   -u            round outputs; for words, print their numbers
   -d, -dd       show the settings; and the wiring
-  --backend B   auto, cuda, opencl or cpu; also ACCEL_BACKEND
+  --backend B   auto, cuda, opencl, native or cpu; also ACCEL_BACKEND
   --device N    which device of that backend
   -h            this help
 

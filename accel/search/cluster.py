@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import logging
+import os
 import signal
 import threading
 import time
@@ -49,6 +50,8 @@ class Placement:
 def _run_range(job: Job, placement: Placement, restarts: range) -> tuple[Outcomes, float]:
     """On a worker: a range's outcomes and seconds. The rows stay on its device for the next."""
     worker = _dask().get_worker()
+    if worker.nanny:  # which sets OMP_NUM_THREADS to 1, expecting a task on each of the threads
+        os.environ.setdefault("ACCEL_THREADS", str(worker.state.nthreads))
     with _worker_lock:  # one range fills a device, however many threads the worker has
         held = getattr(worker, "accel_runner", None)
         if held is None or held[0] is not job or held[1] < len(restarts):

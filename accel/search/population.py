@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from accel.backends.cores import host_cores
+from accel.backends.host import host_cores
 from accel.backends.device import Device
 from accel.backends.memory import Array, Memory, Tensor, ceil_div, round_up
 from accel.data import Rows

@@ -1,0 +1,93 @@
+"""Compiling C to a shared library, with the clang and the linker in the `ziglang` wheel."""
+
+import importlib.util
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from accel.errors import BackendError
+
+# The code uses no C library, so there is none to find or build, on any system.
+FLAGS = (
+    "-O2",
+    "-g0",
+    "-w",
+    "-ffreestanding",
+    "-ffp-contract=on",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fno-stack-check",
+    "-fno-sanitize=undefined",
+    "-fomit-frame-pointer",
+    "-fno-vectorize",
+    "-fno-slp-vectorize",
+    "-fvisibility=hidden",
+)
+
+
+def _zig() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise BackendError("ziglang is not installed")
+    return Path(spec.origin).with_name("zig")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """clang for this machine or, given the flags of a `target`, for another."""
+
+    target: tuple[str, ...] = ("-mcpu=native",)
+
+    def _run(self, source: str, *flags: str) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="accel-") as folder:
+            Path(folder, "kernel.c").write_text(source, encoding="utf-8")
+            # Zig's own cache needs a writable home, and grows without bound.
+            caches = {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+            child = subprocess.run(
+                [_zig(), "cc", *self.target, *FLAGS, *flags, "kernel.c", "-o", "output"],
+                cwd=folder,
+                env=os.environ | caches,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                # Ctrl-C is for the training loop, which may be holding it back to save its work.
+                process_group=0 if os.name == "posix" else None,
+            )
+            if child.returncode:
+                complaint = child.stderr.decode(errors="replace").strip()[:2000]
+                raise BackendError(f"clang failed (exit status {child.returncode}): {complaint}")
+            return Path(folder, "output").read_bytes()
+
+    @cached_property
+    def macros(self) -> dict[str, str]:
+        """What clang predefines: its version, the system, and the CPU's model and features."""
+        lines = self._run("", "-E", "-dM").decode().splitlines()
+        definitions = [line.removeprefix("#define ").partition(" ") for line in lines]
+        return {name: value for name, _, value in definitions}
+
+    @cached_property
+    def identity(self) -> str:
+        """Everything but the source that decides what `build` gives."""
+        return repr([self._link_flags(), FLAGS, sorted(self.macros.items())])
+
+    @property
+    def lanes(self) -> int:
+        """The floats in a kernel's vectors. NEON's 32 registers serve as 16 pairs."""
+        if "__AVX512F__" in self.macros:
+            return 16
+        return 8 if "__AVX__" in self.macros or "__aarch64__" in self.macros else 4
+
+    def _link_flags(self) -> list[str]:
+        flags = ["-shared", "-nostdlib", "-s"]
+        if "_WIN32" in self.macros:
+            flags.append("-mno-stack-arg-probe")  # kernels/workers.c commits the stack instead
+        if "__ELF__" in self.macros:
+            flags.append("-Wl,-z,defs")
+        return flags
+
+    def build(self, source: str) -> bytes:
+        """The bytes of a shared library."""
+        return self._run(source, *self._link_flags())

@@ -1,0 +1,144 @@
+"""Compiled code: built once, kept in a folder that only the user can write, and loaded."""
+
+import atexit
+import ctypes
+import hashlib
+import logging
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from accel.backends.compiler import Compiler
+from accel.backends.host import host_cores
+from accel.errors import AccelError, BackendError
+from accel.files import cache_folder, replacing
+
+MAX_CACHE_BYTES = 64 << 20
+"""Several thousand kernels. Past it, those used longest ago are deleted."""
+SUFFIX = ".dll" if os.name == "nt" else ".so"
+
+_log = logging.getLogger("accel")
+
+
+def _others_can_write(folder: Path) -> bool:
+    """Whether another user could replace what we keep in a folder."""
+    import grp
+    import pwd
+
+    status = folder.stat()
+    if status.st_uid not in (0, os.geteuid()):
+        return True
+    if status.st_mode & stat.S_ISVTX:  # as in /tmp, only a file's owner may replace it
+        return False
+    if status.st_mode & stat.S_IWGRP and not status.st_mode & stat.S_IWOTH:
+        with suppress(KeyError):  # many systems give each user a group of the same name
+            return grp.getgrgid(status.st_gid).gr_name != pwd.getpwuid(os.geteuid()).pw_name
+    return bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+
+
+def _is_private(folder: Path) -> bool:
+    if os.name != "posix":  # Windows keeps a user's cache private, and honours mkdir's 0o700
+        return True
+    status = folder.stat()
+    closed = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return closed and not any(map(_others_can_write, folder.parents))
+
+
+def _forbids_running(folder: Path) -> bool:
+    return hasattr(os, "ST_NOEXEC") and bool(os.statvfs(folder).f_flag & os.ST_NOEXEC)
+
+
+def _temporary_folder() -> Path:
+    folder, owner = tempfile.mkdtemp(prefix="accel-"), os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:  # a forked child must leave it for its parent
+            shutil.rmtree(folder, ignore_errors=True)
+
+    atexit.register(remove)
+    return Path(folder)
+
+
+def _usable_folder() -> Path:
+    """The user's cache or, if that is unsafe or cannot be written, a folder for this run only."""
+    folder = cache_folder().resolve() / "native"
+    with suppress(OSError):
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        if _is_private(folder.resolve()) and not _forbids_running(folder):
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder.resolve()
+    _log.info("%s is not private and writable, so compiled kernels will not be kept", folder)
+    return _temporary_folder()
+
+
+class LibraryCache:
+    """Shared libraries by their source. Machines with different CPUs may share its folder."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self.folder = _usable_folder()
+
+    def _path(self, source: str) -> Path:
+        digest = hashlib.sha256(f"{self._compiler.identity}\n{source}".encode()).hexdigest()
+        return self.folder / f"{digest[:40]}{SUFFIX}"
+
+    def _load_cached(self, source: str) -> ctypes.CDLL | None:
+        path = self._path(source)
+        with suppress(OSError):
+            # Loading a library that was cut short would crash the process.
+            content = path.read_bytes()
+            if hashlib.sha256(content[:-32]).digest() == content[-32:]:
+                os.utime(path)
+                return ctypes.CDLL(str(path))
+        return None
+
+    def _store(self, source: str, code: bytes) -> None:
+        with replacing(self._path(source)) as draft:
+            draft.write_bytes(code + hashlib.sha256(code).digest())
+            draft.chmod(0o700)
+
+    def _build(self, source: str) -> ctypes.CDLL:
+        code = self._compiler.build(source)
+        try:
+            self._store(source, code)
+        except AccelError:  # the disk is full, or the folder has been deleted
+            self.folder = _temporary_folder()
+            self._store(source, code)
+        try:
+            return ctypes.CDLL(str(self._path(source)))
+        except OSError as error:
+            raise BackendError(
+                f"cannot load compiled code: {error}; set ACCEL_CACHE to another folder of yours"
+            ) from error
+
+    def _prune(self) -> None:
+        files = []
+        for path in self.folder.iterdir():
+            with suppress(OSError):  # another process may be pruning too
+                status = path.stat()
+                files.append((status.st_mtime, status.st_size, path))
+        total = 0
+        for _, size, path in sorted(files, reverse=True):
+            total += size
+            if total > MAX_CACHE_BYTES:
+                with suppress(OSError):
+                    path.unlink()
+
+    def load(self, sources: Iterable[str]) -> dict[str, ctypes.CDLL]:
+        """Each source's library. Those that are not in the cache are compiled side by side."""
+        cached = {source: self._load_cached(source) for source in sources}
+        libraries = {source: library for source, library in cached.items() if library}
+        # Long sources take longest, so they go first.
+        missing = sorted(cached.keys() - libraries.keys(), key=len, reverse=True)
+        if missing:
+            _log.info("compiling %d kernel%s for this CPU", len(missing), "s" * (len(missing) > 1))
+            with ThreadPoolExecutor(host_cores()) as threads:
+                libraries.update(zip(missing, threads.map(self._build, missing), strict=True))
+            self._prune()
+        return libraries

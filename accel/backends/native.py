@@ -1,0 +1,116 @@
+"""The `native` backend: the CPU shape of the kernels, compiled as C and run on our own threads."""
+
+import ctypes
+import platform
+import struct
+import weakref
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from accel.backends.compiler import Compiler
+from accel.backends.cpu import HostDevice
+from accel.backends.device import Loop, Operation, Program
+from accel.backends.host import host_cores
+from accel.backends.launch import KernelShape, Launch, render
+from accel.backends.libraries import LibraryCache
+from accel.backends.workers import Workers
+
+_SCALARS = {"int32": ("int", "i"), "int64": ("wide", "q"), "float32": ("float", "f")}
+"""For each type of argument, its name in C and its code for `struct`."""
+
+
+def _describe(compiler: Compiler) -> dict[str, object]:
+    name = f"{host_cores()} {platform.machine()} cores, {compiler.lanes} lanes"
+    version = compiler.macros["__clang_version__"].strip('" ')
+    return {"name": name, "driver": f"clang {version}", "gpu": False}
+
+
+def list_devices() -> list[dict[str, object]]:
+    """The name, compiler version and kind of the one device."""
+    return [_describe(Compiler())]
+
+
+def _argument_types(launch: Launch) -> list[tuple[str, str]]:
+    return [
+        _SCALARS[value.dtype.name] if isinstance(value, np.generic) else ("void *", "P")
+        for value in launch.values()
+    ]
+
+
+def library_source(launch: Launch) -> str:
+    """The C text of a launch's kernel, with an entry point that the workers can call."""
+    types = [name for name, _ in _argument_types(launch)]
+    return render("entry.c", {"kernel": launch.kernel, "source": launch.source(), "types": types})
+
+
+def workers_source() -> str:
+    """The C text of the workers' loop."""
+    return render("workers.c", {})
+
+
+def packed_arguments(launch: Launch, values: Sequence[object]) -> bytes:
+    """A launch's values as the structure that its entry point reads."""
+    layout = "".join(code for _, code in _argument_types(launch))
+    plain = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in values]
+    return struct.pack(f"@{layout}", *plain)
+
+
+class _Recording:
+    """Launches with their arguments. Its kernels are compiled when some recording first runs."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self.sources = [library_source(launch) for launch in launches]
+        self.pieces = [launch.groups for launch in launches]
+        self._values = [launch.values() for launch in launches]  # keeps the buffers alive
+        self._arguments = [
+            ctypes.create_string_buffer(packed_arguments(launch, values))
+            for launch, values in zip(launches, self._values, strict=True)
+        ]
+        self.phases: np.ndarray | None = None
+
+    def link(self, libraries: dict[str, ctypes.CDLL]) -> None:
+        entries = [ctypes.cast(libraries[s].entry, ctypes.c_void_p).value for s in self.sources]
+        arguments = map(ctypes.addressof, self._arguments)
+        self.phases = np.array(list(zip(entries, arguments, self.pieces, strict=True)), np.uintp)
+
+
+class NativeDevice(HostDevice):
+    """This machine's cores. `lanes` overrides the width of its vectors: 4, 8 or 16."""
+
+    backend = "native"
+
+    def __init__(self, index: int = 0, lanes: int | None = None) -> None:
+        super().__init__()
+        compiler = Compiler()
+        self.name = str(_describe(compiler)["name"])
+        self.shape: KernelShape = KernelShape(False, lanes or compiler.lanes, host_cores())
+        self._cache = LibraryCache(compiler)
+        self._libraries: dict[str, ctypes.CDLL] = {}
+        self._unlinked: weakref.WeakKeyDictionary[_Recording, None] = weakref.WeakKeyDictionary()
+        self._workers: Workers | None = None
+
+    def _link(self, recording: _Recording) -> None:
+        """Compile for every recording that is waiting, so that there is work for all the cores."""
+        waiting = {recording, *filter(None, (ref() for ref in self._unlinked.keyrefs()))}
+        sources = {workers_source(), *(source for other in waiting for source in other.sources)}
+        self._libraries |= self._cache.load(sources - self._libraries.keys())
+        self._workers = self._workers or Workers(self._libraries[workers_source()])
+        for other in waiting:
+            other.link(self._libraries)
+            self._unlinked.pop(other, None)
+
+    def _run(self, recording: _Recording, times: int) -> None:
+        if recording.phases is None:
+            self._link(recording)
+        assert self._workers and recording.phases is not None
+        self._workers.run(recording.phases, times, max(recording.pieces, default=1))
+
+    def record(self, operations: Sequence[Operation]) -> Program:
+        return partial(self.record_loop(operations), 1)
+
+    def record_loop(self, operations: Sequence[Operation]) -> Loop:
+        recording = _Recording([launch for op in operations for launch in op.launches(self.shape)])
+        self._unlinked[recording] = None
+        return partial(self._run, recording)
