@@ -1,10 +1,14 @@
 # Every target makes .venv first. To use an environment of your own instead, name its Python:
 #   make test PYTHON=python3
 PYTHON ?= .venv/bin/python
-EXTRAS ?= test,lint
 export ACCEL_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
-ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/installed)
+# $(call with,NAME) is .venv with the extras of NAME_EXTRAS.
+with = $(if $(filter .venv/%,$(PYTHON)),.venv/installed-$(1))
+demo_EXTRAS := native,plot
+test_EXTRAS := test
+lint_EXTRAS := test,lint
+bench_EXTRAS := all
 LINT_PYTHON := $(if $(findstring /,$(PYTHON)),$(abspath $(PYTHON)),$(PYTHON))
 MNIST := $(or $(if $(ACCEL_TEST_DATA),$(wildcard $(ACCEL_TEST_DATA)/mnist)),mnist)
 # A machine with a GPU is often offline, and has CuPy in its own Python.
@@ -12,16 +16,16 @@ GPU_PYTHON ?= python3
 
 .PHONY: demo mnist test lint bench oclgrind wheel test-gpu
 
-demo: $(ENVIRONMENT)
+demo: $(call with,demo)
 	$(PYTHON) -m accel train digits --validation 0.2 --out demo.safetensors --plot demo.png
 
-mnist: $(ENVIRONMENT)
+mnist: $(call with,demo)
 	$(PYTHON) -m accel train $(MNIST) --out mnist.safetensors --plot mnist.png
 
-test: $(ENVIRONMENT)
+test: $(call with,test)
 	$(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
 
-lint: $(ENVIRONMENT)
+lint: $(call with,lint)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	@# Laid out as when installed, which is the only way that these two tools find accel.bench.
@@ -30,11 +34,11 @@ lint: $(ENVIRONMENT)
 	cd build/lint && $(LINT_PYTHON) -c "from importlinter.cli import lint_imports_command as c; c()" \
 		--config ../../pyproject.toml --no-cache
 
-bench: $(ENVIRONMENT)
+bench: $(call with,bench)
 	$(PYTHON) -m accel bench run $(BENCH_FLAGS)
 
 # Oclgrind's complaints do not change its exit status, so its log must be empty.
-oclgrind: $(ENVIRONMENT)
+oclgrind: $(call with,test)
 	mkdir -p build
 	for lanes in 8 16 32; do \
 		PYOPENCL_NO_CACHE=1 oclgrind --data-races --max-errors 3 --log build/oclgrind.log \
@@ -42,7 +46,7 @@ oclgrind: $(ENVIRONMENT)
 	done
 
 # What test-gpu needs, for carrying to a machine without a network.
-wheel: $(ENVIRONMENT)
+wheel: $(call with,demo)
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 	$(PYTHON) -m pip download --quiet --dest dist safetensors jinja2 platformdirs threadpoolctl \
 		tabulate tqdm pytest hypothesis pandas pillow scikit-learn sympy
@@ -55,7 +59,9 @@ test-gpu:
 	PYTHONPATH=build/gpu $(GPU_PYTHON) -P -c "import accel; print(accel.select_device('cuda'))"
 	PYTHONPATH=build/gpu $(GPU_PYTHON) -P -m pytest -q -m gpu $(PYTEST_FLAGS)
 
-.venv/installed: pyproject.toml
-	python3 -m venv .venv
-	.venv/bin/python -m pip install --quiet --editable ".[$(EXTRAS)]"
-	touch $@
+.venv/installed-%: pyproject.toml
+	@echo 'Installing accel with the extras [$($*_EXTRAS)] into .venv. This takes a minute or two.'
+	@test -x .venv/bin/pip || python3 -m venv .venv
+	.venv/bin/python -m pip install --disable-pip-version-check --editable ".[$($*_EXTRAS)]" \
+		$(PIP_FLAGS)
+	@touch $@

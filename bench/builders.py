@@ -88,6 +88,18 @@ def first_step(sources: Sources) -> Command:
     return accel(sources, *arguments, until="epoch 1/")
 
 
+def first_run(sources: Sources) -> Command:
+    """`first_step` as a new user meets it: with the device's trial, and all the compiling."""
+    return replace(first_step(sources), cold=True)
+
+
+def runs_at_once(sources: Sources, copies: int) -> Command:
+    """Runs long enough that training, and not starting, takes most of their time."""
+    epochs = sources.sized(20, 1)
+    run = _fitting(sources, "train", sources.mnist_folder(1), "--epochs", epochs)
+    return replace(run, copies=copies, before=train_copies(sources, 1))
+
+
 def train_defaults(sources: Sources) -> Command:
     """`accel train` on MNIST as it comes."""
     return _fitting(sources, "train", sources.mnist_folder(), before=train_copies(sources, 1))

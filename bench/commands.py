@@ -1,14 +1,18 @@
 """Timing our commands as a user meets them: a fresh process each time."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from accel.bench.contestants import Contestant
 from accel.bench.entry import Entry
 from accel.bench.work import Command, Score
+
+CACHES = ("ACCEL_CACHE", "POCL_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
 class CommandEntry(Entry):
@@ -18,22 +22,31 @@ class CommandEntry(Entry):
         self._work, self._contestant = work, contestant
         self._record = Path(work.folder, "peak-bytes")
         self._process: subprocess.Popen[bytes] | None = None
+        self._copies: list[subprocess.Popen[bytes]] = []
         self._output = b""
 
-    def _start(self, command: Command) -> None:
+    def _environment(self) -> dict[str, str]:
+        if not self._work.cold:
+            return dict(os.environ)
+        empty = tempfile.mkdtemp(dir=self._work.folder)
+        return os.environ | dict.fromkeys(CACHES, empty) | {"PYOPENCL_NO_CACHE": "1"}
+
+    def _launch(self, command: Command) -> subprocess.Popen[bytes]:
         device = ["--backend", self._contestant.backend, "--device", str(self._contestant.index)]
         meter = [sys.executable, "-P", "-m", "accel.bench.meter", str(self._record)]
-        self._output, self._process = (
-            b"",
-            subprocess.Popen(
-                [*meter, command.module, *command.arguments, *device * command.takes_backend],
-                cwd=command.folder,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-            ),
+        return subprocess.Popen(
+            [*meter, command.module, *command.arguments, *device * command.takes_backend],
+            cwd=command.folder,
+            env=self._environment(),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
+
+    def _start(self, command: Command) -> None:
+        self._output = b""
+        self._process, *self._copies = (self._launch(command) for _ in range(command.copies))
         assert self._process.stdin
         with suppress(BrokenPipeError):  # its exit status will say why
             self._process.stdin.write(command.stdin.encode())
@@ -42,9 +55,10 @@ class CommandEntry(Entry):
         if self._process is None:
             return
         process, self._process = self._process, None
-        self._output += process.communicate()[0]
-        if process.returncode:
-            raise RuntimeError(f"exit status {process.returncode}: {self._last_line()}")
+        for running in (*self._copies, process):
+            self._output += running.communicate()[0]
+            if running.returncode:
+                raise RuntimeError(f"exit status {running.returncode}: {self._last_line()}")
 
     def _last_line(self) -> str:
         return self._output.decode(errors="replace").strip().rpartition("\n")[2]

@@ -16,8 +16,23 @@ from accel.backends.choice import Candidate
 from accel.backends.host import host_cores, host_memory_bytes
 from accel.bench.contest import CLEARED
 
-PACKAGES = ("numpy", "pyopencl", "cupy-cuda12x", "cupy-cuda13x", "torch", "jax", "scikit-learn")
-SETTINGS = ("ACCEL_LANES", "XLA_FLAGS", "ATEN_CPU_CAPABILITY", "CUDA_VISIBLE_DEVICES")
+PACKAGES = (
+    "numpy",
+    "ziglang",
+    "pyopencl",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "torch",
+    "jax",
+    "scikit-learn",
+)
+SETTINGS = (
+    "ACCEL_LANES",
+    "ACCEL_THREADS",
+    "XLA_FLAGS",
+    "ATEN_CPU_CAPABILITY",
+    "CUDA_VISIBLE_DEVICES",
+)
 
 
 def _processor() -> str:

@@ -77,6 +77,17 @@ class Sources:
         self._real("mnist", "mnist")
         return self._mnist.take(np.s_[:rows])
 
+    def mnist_without_zeros(self) -> Dataset:
+        """Every pixel is at least 1 of 255, so that no product can be skipped."""
+
+        def lifted(data: Dataset) -> Dataset:
+            values = np.maximum(data.inputs.values, 1)
+            return replace(data, inputs=replace(data.inputs, values=values))
+
+        data = self.mnist()
+        assert data.test
+        return replace(lifted(data), test=lifted(data.test))
+
     def mnist_folder(self, copies: int | None = None) -> str:
         """A folder of IDX files: the user's own, or one with `copies` of the training rows."""
         if (path := self._real("mnist", "mnist")) and copies is None:

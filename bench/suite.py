@@ -138,7 +138,7 @@ class Suite:
         settings, result = self._settings, self.result
         if any(workload.devices == "all" for workload in self._workloads):
             _log.info("measuring peak arithmetic rates")
-            # OpenCL measures a CPU's peak for all who run on that CPU.
+            # A kernel measures a CPU's peak for all who run on that CPU.
             devices = [d for d in self._usable if not d.gpu or d in self._devices]
             result["peaks"] = measure_peaks(devices)
         with tempfile.TemporaryDirectory(prefix="accel-bench-") as scratch:

@@ -215,6 +215,8 @@ class Command(Work):
     """`python -m module arguments` in `folder`, timed from its start until it prints `until`.
 
     before: what warms the caches, if not the command itself.
+    cold: every run starts with no compiled code, and with no device tested.
+    copies: how many run at once, until the last has ended.
     """
 
     module: str
@@ -224,6 +226,8 @@ class Command(Work):
     until: str | None = None
     takes_backend: bool = True
     before: "Command | None" = None
+    cold: bool = False
+    copies: int = 1
 
     unit = "runs"
 

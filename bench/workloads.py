@@ -67,6 +67,12 @@ def _rows(rows: int, sources: Sources) -> Work:
 _MODELS = [
     Workload("nunn", "an epoch of --preset nunn", _epoch("mlp", preset="nunn"), ALL_MLPS),
     Workload("mlp", "an epoch of the default MLP", _epoch("mlp"), ALL_MLPS),
+    Workload(
+        "mlp-dense",
+        "the same on images without zeros",
+        lambda sources: build.training(sources.mnist_without_zeros(), "mlp"),
+        ALL_MLPS,
+    ),
     Workload("classifier", "MLPClassifier.fit, 300 units", build.classifier, ("sklearn",)),
     Workload("digits-members", "many 64-32-10 nets", build.digits_members, ("jax", "sklearn")),
     Workload("lenet", "an epoch of lenet", _epoch("lenet"), FRAMEWORKS),
@@ -94,6 +100,7 @@ _POPULATIONS = [
 _STARTUP = [
     Workload("help", "accel --help", lambda s: build.accel(s, "--help", takes_backend=False)),
     Workload("first-step", "accel train, to its first steps", build.first_step),
+    Workload("first-run", "the same with empty caches", build.first_run),
     Workload("rpn-xor", "rpn on XOR, from start to exit", build.rpn_learning),
     Workload("rpn-answer", "rpn -r, to its first answer", build.rpn_answering),
 ]
@@ -126,6 +133,15 @@ _SCALING = [
         base="table-1x",
     ),
 ]
+_SHARING = [
+    Workload("one-alone", "accel train for 20 epochs", partial(build.runs_at_once, copies=1)),
+    Workload(
+        "two-at-once",
+        "two of those on the same cores",
+        partial(build.runs_at_once, copies=2),
+        base="one-alone",
+    ),
+]
 _SWEEPS = [
     *(
         Workload(f"batch-{n}", f"the MLP, batches of {n}", _epoch("mlp", rows, batch=n), FRAMEWORKS)
@@ -156,6 +172,7 @@ WORKLOADS = [
     *_grouped("startup", _STARTUP, devices="first"),
     *_grouped("scaling", _SCALING[:3], long=True),
     *_grouped("scaling", _SCALING[3:], long=True, devices="first"),
+    *_grouped("sharing", _SHARING, long=True),
     *_grouped("sweeps", _SWEEPS),
 ]
 

@@ -37,7 +37,9 @@ KERNEL void dense_gradient(int splits, int blocks, int step_blocks, int rows, in
 {% else %}
 
 // A work-item turns a panel of deltas so that outputs lie along the lanes, then sweeps its run
-// of inputs over it, INPUT_TILE at a time, with the sums in registers.
+// of inputs over it, INPUT_TILE at a time, with the sums in registers. If SPARSE, it takes one
+// input at a time, and only its nonzero rows.
+{% include "sparse.h" %}
 #define PANEL_BLOCKS (128 / LANES)
 #define TILES CEIL_DIV(INPUTS, INPUT_TILE)
 
@@ -56,12 +58,21 @@ FUNCTION void turn(vec *panel, int vectors, GLOBAL const float *d, int outputs) 
 
 {% for width in panel_widths %}
 {% set vectors = (width + LANES - 1) // LANES %}
-FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, int blocks, int own,
-                                bool adding, GLOBAL const float *x, GLOBAL float *g) {
+FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, const uwide *real_rows,
+                                int blocks, int own, bool adding,
+                                GLOBAL const float *x, GLOBAL float *g) {
     const int first = min(own, INPUTS - INPUT_TILE);
     vec sums[INPUT_TILE][{{ vectors }}];
     UNROLL for (int i = 0; i < INPUT_TILE; ++i)
         UNROLL for (int v = 0; v < {{ vectors }}; ++v) sums[i][v] = splat(0.0f);
+#if SPARSE
+    UNROLL for (int word = 0; word < 2; ++word) {
+        GLOBAL const float *from = x + CELL(word * WORD_BLOCKS, INPUTS, first);
+        FOR_SET_BITS(row, nonzero_rows(from, blocks - word * WORD_BLOCKS) & real_rows[word])
+            UNROLL for (int v = 0; v < {{ vectors }}; ++v)
+                sums[0][v] += INPUT_OF(from, row) * panel[(word * 64 + row) * PANEL + v];
+    }
+#else
     KEEP_LOOP for (int b = 0; b < blocks; ++b) {
         GLOBAL const float *from = x + CELL(b, INPUTS, first);
         const vec *deltas = panel + b * LANES * PANEL;
@@ -70,6 +81,7 @@ FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, int blocks,
                 UNROLL for (int v = 0; v < {{ vectors }}; ++v)
                     sums[i][v] += from[i * LANES] * deltas[v];
     }
+#endif
     vec spilled[INPUT_TILE][{{ vectors }}];
     UNROLL for (int i = 0; i < INPUT_TILE; ++i)
         UNROLL for (int v = 0; v < {{ vectors }}; ++v) spilled[i][v] = sums[i][v];
@@ -95,8 +107,11 @@ KERNEL void dense_gradient(int items, int runs, int splits, int blocks, int step
         for (int block = start; block < end; block += PANEL_BLOCKS) {
             const int taken = min(end - block, PANEL_BLOCKS);
             const bool adding = accumulate || block > start;
+            uwide real_rows[2] = {0, 0};
             KEEP_LOOP for (int b = 0; b < taken; ++b) {
                 counts[b] = min(rows - (block + b) % step_blocks * LANES, LANES);
+                real_rows[b / WORD_BLOCKS] |=
+                    (((uwide)1 << counts[b]) - 1) << b % WORD_BLOCKS * LANES;
                 turn(panel + b * LANES * PANEL, CEIL_DIV(width, LANES),
                      AT(delta, member) + CELL(block + b, OUTPUTS, o), width);
             }
@@ -112,7 +127,7 @@ KERNEL void dense_gradient(int items, int runs, int splits, int blocks, int step
                 if (SYMMETRIC && tile * INPUT_TILE >= o + width) break;
 {% for width in panel_widths %}
                 if (width == {{ width }})
-                    sweep_{{ width }}(panel, counts, taken, tile * INPUT_TILE, adding,
+                    sweep_{{ width }}(panel, counts, real_rows, taken, tile * INPUT_TILE, adding,
                              AT(input, member) + CELL(block, INPUTS, 0),
                              AT(gradient, member) + (wide)split * INPUTS * OUTPUTS + o);
 {% endfor %}

@@ -26,11 +26,14 @@ typedef long long wide;
 typedef unsigned int uint;
 typedef unsigned char uchar;
 typedef long long wide;
+typedef unsigned long long uwide;
 #define KERNEL static WHOLE_VECTORS
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
 #define THREAD 0
 #define FLOAT_OF_BITS(bits) __builtin_bit_cast(float, bits)
+#define lowest_bit __builtin_ctzll
+#define PREFETCH __builtin_prefetch
 #define fabs __builtin_elementwise_abs
 #define sqrt __builtin_elementwise_sqrt
 FUNCTION int min(int a, int b) { return a < b ? a : b; }
@@ -38,6 +41,9 @@ FUNCTION int max(int a, int b) { return a > b ? a : b; }
 FUNCTION float fmax(float a, float b) { return a > b ? a : b; }
 #else
 typedef long wide;
+typedef ulong uwide;
+#define PREFETCH(address)
+#define lowest_bit(word) popcount(((word) - 1) & ~(word))
 #define KERNEL __kernel WHOLE_VECTORS
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global

@@ -39,12 +39,13 @@ static vec vector_pow(vec x, vec y) {
     const double_vec rest = (power - (shifted - (ROUNDER + 1023.0))) * 0.6931471805599453;
     series = 1.0;
     UNROLL for (int n = 9; n > 0; --n) series = series * rest * (1.0 / n) + 1.0;
-    vec result = to_floats(series * __builtin_bit_cast(double_vec,
-                                                       __builtin_bit_cast(wide_vec, shifted) << 52));
+    const wide_vec whole_power = __builtin_bit_cast(wide_vec, shifted) << 52;
+    vec result = to_floats(series * __builtin_bit_cast(double_vec, whole_power));
     // A negative number has only whole powers, and the odd ones are negative.
     const vec whole = to_floats(to_doubles(y) + ROUNDER - ROUNDER);
     const vec even = to_floats(to_doubles(y * 0.5f) + ROUNDER - ROUNDER) * 2.0f;
-    const vec signed_result = whole != y ? splat(NOT_A_NUMBER) : even != y ? -result : result;
+    const vec fractional = size == ENDLESS ? result : splat(NOT_A_NUMBER);
+    const vec signed_result = whole != y ? fractional : even != y ? -result : result;
     result = x < 0.0f && fabs(y) < 16777216.0f ? signed_result : result;
     return y == 0.0f || x == 1.0f ? splat(1.0f) : x != x ? x : result;
 }

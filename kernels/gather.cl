@@ -41,7 +41,12 @@ KERNEL void gather(int items, int parts, int blocks, CLOCK
 #else
             // Squares of LANES columns turn in registers. The last one overlaps its neighbour.
             const int squares = columns < LANES ? 0 : CEIL_DIV(columns, LANES);
-            for (int s = squares * part / parts; s < squares * (part + 1) / parts; ++s) {
+            // Shuffled rows come from main memory, so all their reads are started at once.
+            const int start = squares * part / parts, end = squares * (part + 1) / parts;
+            FOR_LANES(lane)
+                for (int c = start * LANES; c < end * LANES; c += 64 / sizeof *table)
+                    PREFETCH(table + rows[lane] * columns + c);
+            for (int s = start; s < end; ++s) {
                 const int first = min(s * LANES, columns - LANES);
                 vec square[LANES];
                 UNROLL FOR_LANES(lane)

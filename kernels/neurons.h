@@ -1,4 +1,4 @@
-{# A wiring's passes over a tile of TILE rows, for both fused kernels. The kernel provides
+{# A wiring's passes over a tile of TILE rows, for the fused kernels. The kernel provides
    value[CELLS][TILE], delta[CELLS][TILE] and slope[CELLS][TILE]; INPUT(cell, r), WEIGHT(i),
    GRADIENT(i), SET_GRADIENT(i, sum), ROW_TARGET(o, r) and ROW_WEIGHT(r); and LOOP. #}
 {% from "cost.h" import add_cost %}
@@ -25,12 +25,23 @@
 {% endif %}
 {% endmacro %}
 
+{% macro activate(function, cell, sum) -%}
+            {
+                const vec x = {{ sum }}, y = {{ function.value.c() }};
+                value[{{ cell }}][r] = y;
+{% if function.needs_input %}
+                slope[{{ cell }}][r] = {{ function.slope.c() }};
+{% endif %}
+            }
+{%- endmacro %}
+
 {% macro forward(wiring, most) %}
 {% for bundle in wiring.bundles %}
 {% if bundle.weights is none %}
 {% for run in wiring.runs(bundle) %}
         LOOP for (int s = 0; s < {{ run.count }}; ++s)
-            FOR_ROWS value[{{ bundle.start + run.place }} + s][r] = {{ source(run, "s") }};
+            FOR_ROWS {{ activate(bundle.function, "%d + s" % (bundle.start + run.place),
+                                 source(run, "s")) }}
 {% endfor %}
 {% else %}
 {% call(width) in_groups(bundle.size, most) %}
@@ -44,18 +55,9 @@
                     sums[k][r] += WEIGHT({{ synapse(bundle, run, "s", "j + k") }})
                         * {{ source(run, "s") }};
 {% endfor %}
-            EACH(k, {{ width }}) FOR_ROWS value[{{ bundle.start }} + j + k][r] = sums[k][r];
+            EACH(k, {{ width }}) FOR_ROWS
+                {{ activate(bundle.function, "%d + j + k" % bundle.start, "sums[k][r]") }}
 {% endcall %}
-{% endif %}
-{% if bundle.function.value.text != "x" %}
-        LOOP for (int cell = {{ bundle.start }}; cell < {{ bundle.start + bundle.size }}; ++cell)
-            FOR_ROWS {
-                const vec x = value[cell][r], y = {{ bundle.function.value.c() }};
-                value[cell][r] = y;
-{% if bundle.function.needs_input %}
-                slope[cell][r] = {{ bundle.function.slope.c() }};
-{% endif %}
-            }
 {% endif %}
 {% endfor %}
 {% endmacro %}
@@ -69,7 +71,7 @@
 #define SUM(o) value[output_cells[o]][r]
 #define TARGET(o) ROW_TARGET(o, r)
 #define SET_DELTA(o, gradient) delta[output_cells[o]][r] = (gradient)
-        LOOP for (int r = 0; r < TILE; ++r) {
+        {{ "UNROLL" if wiring.outputs | length <= 4 else "LOOP" }} for (int r = 0; r < TILE; ++r) {
             const vec weight = ROW_WEIGHT(r);
 {% for objective, first, end in objectives %}
 {{ add_cost(objective, first, end, "UNROLL" if end - first <= 8 else "LOOP") }}
@@ -77,20 +79,27 @@
         }
 {% endmacro %}
 
+{% macro apply_slope(function, cell) -%}
+            {
+                const vec y = value[{{ cell }}][r];
+                delta[{{ cell }}][r] *=
+                    {{ "slope[%s][r]" % cell if function.needs_input else function.slope.c() }};
+            }
+{%- endmacro %}
+
 {% macro backward(wiring, most, gradients=true) %}
 {% set join = "=" if wiring.is_chain else "+=" %}
 {% for bundle in wiring.bundles | reverse %}
-{% if bundle.function.slope.text != "1" %}
+{% set summing = gradients and bundle.weights is not none %}
+{% if bundle.function.slope.text != "1" and not summing %}
         LOOP for (int cell = {{ bundle.start }}; cell < {{ bundle.start + bundle.size }}; ++cell)
-            FOR_ROWS {
-                const vec y = value[cell][r];
-                delta[cell][r] *= {{ "slope[cell][r]" if bundle.function.needs_input
-                                     else bundle.function.slope.c() }};
-            }
+            FOR_ROWS {{ apply_slope(bundle.function, "cell") }}
 {% endif %}
-{% if gradients and bundle.weights is not none %}
+{% if summing %}
 {% call(width) in_groups(bundle.size, most) %}
             vec deltas[{{ width }}][TILE], sums[{{ width }}];
+            EACH(k, {{ width }}) FOR_ROWS
+                {{ apply_slope(bundle.function, "%d + j + k" % bundle.start) }}
             EACH(k, {{ width }}) FOR_ROWS deltas[k][r] = delta[{{ bundle.start }} + j + k][r];
 {% if bundle.bias is not none %}
             EACH(k, {{ width }}) {

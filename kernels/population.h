@@ -1,4 +1,4 @@
-// What the two fused kernels share. The members' arrays are tensors, with a member for each row.
+// What the fused kernels share. The members' arrays are tensors, with a member for each row.
 // `table` holds the data: each row's inputs, targets, weight and fold, in rows of COLUMNS.
 // `orders` says what this launch does: its epochs, and the rows from and up to which it sums. A
 // launch that stops short of the last row leaves its sums in `totals` for the next.

@@ -1,6 +1,6 @@
 // A team trains LANES members, one in each lane, for many epochs: forward, backward, the stopping
-// test and Rprop. Inputs are broadcast, and TILE rows share each load of a weight. This is the CPU
-// shape; a GPU uses it for few rows, and for rows that must run in order.
+// test and Rprop. Inputs are broadcast, and TILE rows share each load of a weight. This is the
+// shape for few rows, and for rows that must run in order.
 {% from "neurons.h" import forward, score, backward with context %}
 {% include "population.h" %}
 

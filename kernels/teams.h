@@ -143,6 +143,26 @@ FUNCTION float lane_sum(vec value) {
     return two.x + two.y;
 }
 
+// A bit for each lane that is not zero.
+FUNCTION uint nonzero_lanes(vec value) {
+#if defined(PLAIN_C) && LANES >= 8
+    const mask test = __builtin_convertvector(value != 0.0f, mask);
+    return __builtin_bit_cast({{ "unsigned short" if LANES == 16 else "uchar" }}, test);
+#else
+    return lane_sum(value != 0.0f ? to_floats((uvec)(1u) << LANE_NUMBERS) : (vec)(0.0f));
+#endif
+}
+
+// Lane i of the result is the sum of values[i]'s lanes.
+FUNCTION vec lane_sums(const vec values[LANES]) {
+    vec sums[LANES];
+    UNROLL FOR_LANES(i) sums[i] = values[i];
+    UNROLL for (int count = LANES / 2; count > 0; count /= 2)
+        UNROLL for (int i = 0; i < count; ++i)
+            sums[i] = evens(sums[2 * i], sums[2 * i + 1]) + odds(sums[2 * i], sums[2 * i + 1]);
+    return sums[0];
+}
+
 // Each round rotates the bits of an element's (row, lane) number by one place.
 FUNCTION void transpose(vec square[LANES]) {
     UNROLL for (int width = 1; width < LANES; width *= 2) {

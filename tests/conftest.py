@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import tempfile
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,3 +90,11 @@ def pytest_runtest_makereport(item, call):
     if excused and skipped and not any(map(item.get_closest_marker, excused.split(","))):
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr[2]}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A line for each reason to skip, and not for each test."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"skipped {count}: {reason}")

@@ -1,6 +1,7 @@
 """The devices, and the one comparison, that all tests use."""
 
 import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -9,10 +10,14 @@ import numpy as np
 import pytest
 
 from accel import BackendError, select_device
+from accel.backends import trials
 from accel.backends.cpu import CpuDevice
+from accel.backends.launch import KernelShape
 
 EXACT = CpuDevice(np.float64)
+H100 = KernelShape(gpu=True, lanes=32, units=132, local_bytes=49152)
 LANES = {"gpu-shape": 32, "16-lanes": 16, "8-lanes": 8, "4-lanes": 4}
+NO_PEER = "a peer is missing: install accel's extra [peers], and FANN's library"
 
 
 @cache
@@ -21,7 +26,9 @@ def _opened(name):
     try:
         device = select_device(backend)
     except BackendError as error:
-        return " ".join(str(error).split())
+        if backend == "native" and trials.is_installed(backend):
+            raise  # it needs nothing from the system
+        return f"{str(error).splitlines()[0]} See docs/devices.md."
     return type(device)(device.index, LANES[shape]) if shape else device
 
 
@@ -31,6 +38,35 @@ def open_device(name):
     if isinstance(device, str):
         pytest.skip(device)
     return device
+
+
+class _Collector(CpuDevice):
+    """Runs operations as numpy, and keeps the launches that they would make in a kernel shape."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.kernel_shape, self.launches = shape, []
+
+    def record(self, operations):
+        self.launches += [launch for op in operations for launch in op.launches(self.kernel_shape)]
+        return super().record(operations)
+
+
+def launches_of(job, shape):
+    device = _Collector(shape)
+    job(device)
+    return device.launches
+
+
+def require_program(name, package):
+    """Skip the test unless a program is on the path."""
+    if not shutil.which(name):
+        pytest.skip(f"no {name}: install {package}")
+
+
+def require_peer(module):
+    """A peer's module. Without it the test skips."""
+    return pytest.importorskip(module, reason=NO_PEER)
 
 
 def same(found, expected, tolerance=2e-5):

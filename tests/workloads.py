@@ -80,6 +80,7 @@ NETS = {
         Net(2, [L.LSTM(3, True), L.Clockwork(5, True, 3), L.GRU(3)], sequence=True),
         19,
     ),
+    "large recurrent": (Net(2, [L.GRU(33, True), L.LSTM(2)], sequence=True), 2),
     "cycle": (graph_with_a_cycle(), 5),
     "rbf": (Net(2, [L.Rbf(17), L.GaussianNoise(0.2, clipped=True), L.Rbf(3)]), 19),
 }
@@ -129,6 +130,13 @@ def searched(net, rows, device, **options):
     return [outcomes.errors, outcomes.weights]
 
 
+def mostly_zeros(device):
+    model = Model(Net(40, [L.Dense(101, "tanh"), L.Dense(1)]), backend=device)
+    x = normal(70, 40) * (normal(70, 40, seed=1) > 1.8)
+    train(model, x, x[:, 0], optimizer="sgd", lr=0.1, epochs=1)
+    return [model.weights]
+
+
 def clustered(device):
     rows = Rows(normal(35, 2), normal(35, 1, seed=1), np.linspace(0, 2, 35, dtype=np.float32))
     points = lloyd(rows, rows.x[:3], 4, 2, device)
@@ -138,9 +146,13 @@ def clustered(device):
 
 WORKLOADS = {name: partial(gradients, *case) for name, case in NETS.items()} | {
     "wide": partial(gradients, Net(3, [L.Dense(1030)]), 2, members=1),
+    "sparse": mostly_zeros,
+    "thin": partial(gradients, Net(2, [L.Dense(19, "tanh"), L.Dense(67)]), 1),
+    "long sequence": partial(gradients, Net(1, [L.GRU(2)], sequence=True), 2, steps=27),
     "split sums": partial(gradients, Net(2, [L.Dense(1)]), 530),
     "fused": partial(searched, Net(3, [L.Dense(5, "tanh"), L.Dense(3, "softmax")]), 37),
     "fused, larger": partial(searched, Net(9, [L.Dense(13, "sigmoid"), L.Dense(1)]), 33),
+    "fused, by rows": partial(searched, Net(2, [L.Dense(5, "tanh"), L.Dense(2)]), 101),
     "fused, few rows": partial(searched, Net(2, [L.Dense(2, "sigmoid")]), 5),
     "layered search": partial(searched, Net(2, [L.Dense(1)]), 5, layered=True),
     "k-means and moments": clustered,

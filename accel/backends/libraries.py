@@ -1,5 +1,6 @@
 """Compiled code: built once, kept in a folder that only the user can write, and loaded."""
 
+import _ctypes
 import atexit
 import ctypes
 import hashlib
@@ -8,6 +9,7 @@ import os
 import shutil
 import stat
 import tempfile
+import weakref
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +22,8 @@ from accel.files import cache_folder, replacing
 
 MAX_CACHE_BYTES = 64 << 20
 """Several thousand kernels. Past it, those used longest ago are deleted."""
+MAX_LOADED = 1024
+"""Libraries kept loaded for later use. A process has only so many memory mappings."""
 SUFFIX = ".dll" if os.name == "nt" else ".so"
 
 _log = logging.getLogger("accel")
@@ -77,12 +81,21 @@ def _usable_folder() -> Path:
     return _temporary_folder()
 
 
+def _open(path: Path) -> ctypes.CDLL:
+    """A library that is unloaded with its last reference, which ctypes would never do."""
+    library = ctypes.CDLL(str(path))
+    close = getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose")
+    weakref.finalize(library, close, library._handle).atexit = False
+    return library
+
+
 class LibraryCache:
     """Shared libraries by their source. Machines with different CPUs may share its folder."""
 
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
         self.folder = _usable_folder()
+        self.loaded: dict[str, ctypes.CDLL] = {}
 
     def _path(self, source: str) -> Path:
         digest = hashlib.sha256(f"{self._compiler.identity}\n{source}".encode()).hexdigest()
@@ -95,7 +108,7 @@ class LibraryCache:
             content = path.read_bytes()
             if hashlib.sha256(content[:-32]).digest() == content[-32:]:
                 os.utime(path)
-                return ctypes.CDLL(str(path))
+                return _open(path)
         return None
 
     def _store(self, source: str, code: bytes) -> None:
@@ -111,7 +124,7 @@ class LibraryCache:
             self.folder = _temporary_folder()
             self._store(source, code)
         try:
-            return ctypes.CDLL(str(self._path(source)))
+            return _open(self._path(source))
         except OSError as error:
             raise BackendError(
                 f"cannot load compiled code: {error}; set ACCEL_CACHE to another folder of yours"
@@ -132,7 +145,7 @@ class LibraryCache:
 
     def load(self, sources: Iterable[str]) -> dict[str, ctypes.CDLL]:
         """Each source's library. Those that are not in the cache are compiled side by side."""
-        cached = {source: self._load_cached(source) for source in sources}
+        cached = {text: self.loaded.get(text) or self._load_cached(text) for text in sources}
         libraries = {source: library for source, library in cached.items() if library}
         # Long sources take longest, so they go first.
         missing = sorted(cached.keys() - libraries.keys(), key=len, reverse=True)
@@ -141,4 +154,5 @@ class LibraryCache:
             with ThreadPoolExecutor(host_cores()) as threads:
                 libraries.update(zip(missing, threads.map(self._build, missing), strict=True))
             self._prune()
+        self.loaded = libraries | (self.loaded if len(self.loaded) < MAX_LOADED else {})
         return libraries

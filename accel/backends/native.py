@@ -71,7 +71,8 @@ class _Recording:
         self.phases: np.ndarray | None = None
 
     def link(self, libraries: dict[str, ctypes.CDLL]) -> None:
-        entries = [ctypes.cast(libraries[s].entry, ctypes.c_void_p).value for s in self.sources]
+        self._libraries = [libraries[source] for source in self.sources]  # keeps them loaded
+        entries = [ctypes.cast(library.entry, ctypes.c_void_p).value for library in self._libraries]
         arguments = map(ctypes.addressof, self._arguments)
         self.phases = np.array(list(zip(entries, arguments, self.pieces, strict=True)), np.uintp)
 
@@ -87,7 +88,6 @@ class NativeDevice(HostDevice):
         self.name = str(_describe(compiler)["name"])
         self.shape: KernelShape = KernelShape(False, lanes or compiler.lanes, host_cores())
         self._cache = LibraryCache(compiler)
-        self._libraries: dict[str, ctypes.CDLL] = {}
         self._unlinked: weakref.WeakKeyDictionary[_Recording, None] = weakref.WeakKeyDictionary()
         self._workers: Workers | None = None
 
@@ -95,10 +95,10 @@ class NativeDevice(HostDevice):
         """Compile for every recording that is waiting, so that there is work for all the cores."""
         waiting = {recording, *filter(None, (ref() for ref in self._unlinked.keyrefs()))}
         sources = {workers_source(), *(source for other in waiting for source in other.sources)}
-        self._libraries |= self._cache.load(sources - self._libraries.keys())
-        self._workers = self._workers or Workers(self._libraries[workers_source()])
+        libraries = self._cache.load(sources)
+        self._workers = self._workers or Workers(libraries[workers_source()])
         for other in waiting:
-            other.link(self._libraries)
+            other.link(libraries)
             self._unlinked.pop(other, None)
 
     def _run(self, recording: _Recording, times: int) -> None:

@@ -11,7 +11,7 @@ from accel.cli.console import INTERRUPTED, print_json, print_table, say
 from accel.errors import AccelError
 from accel.files import replacing
 
-GROUPS = "models, populations, startup, scaling, sweeps or all"
+GROUPS = "models, populations, startup, scaling, sharing, sweeps or all"
 
 
 def add_to(commands: options.Commands) -> None:

@@ -29,9 +29,19 @@ def say(message: object) -> None:
     print(message, file=sys.stderr)
 
 
+class _Messages(logging.Handler):
+    """Logs to standard error, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if bars := sys.modules.get("tqdm"):
+            bars.tqdm.write(self.format(record), file=sys.stderr)
+        else:
+            say(self.format(record))
+
+
 @contextmanager
 def _messages(quiet: bool) -> Iterator[None]:
-    log, handler = logging.getLogger("accel"), logging.StreamHandler(sys.stderr)
+    log, handler = logging.getLogger("accel"), _Messages()
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)

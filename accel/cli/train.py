@@ -155,4 +155,7 @@ def run(arguments: argparse.Namespace) -> int:
         print_scores(summary)
         took = f"{summary['epochs']} epochs in {summary['train_seconds']:.2f} s"
         print(f"saved {summary['model']}: {took} on {summary['backend']}")
+        for what, path in (("history", arguments.history), ("plot", arguments.plot)):
+            if path:
+                print(f"saved {path}: the {what}")
     return 0

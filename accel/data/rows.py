@@ -61,3 +61,10 @@ class Rows:
                 for start in range(0, len(array), 4096):
                     digest.update(np.ascontiguousarray(on_host(array[start : start + 4096])).data)
         return digest.hexdigest()
+
+    def density(self) -> float:
+        """About what share of the inputs is not zero, from a few rows spread over all."""
+        if not isinstance(self.x, np.ndarray):
+            return 1.0
+        sample = self.x[:: max(1, len(self) // 61)]
+        return np.count_nonzero(sample) / sample.size

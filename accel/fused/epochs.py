@@ -6,7 +6,7 @@ import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import GPU_LANES, Argument, KernelShape, Launch
-from accel.backends.memory import Array, Tensor, even_tile
+from accel.backends.memory import Array, Tensor, even_tile, round_up
 from accel.fused.blocks import Block, Scoring
 from accel.fused.wiring import Wiring
 from accel.ops.descent import RUNNING, Descent, Status
@@ -14,7 +14,9 @@ from accel.ops.operation import Op
 
 SUMMED_ROWS = 4096
 """Rows are summed in runs of this many, so a launch can end after any run and change nothing."""
-ROW_PADDING = GPU_LANES
+ROW_PADDING = 128
+CPU_TEAM_ROWS = 100
+"""From this many rows, a CPU fills its vectors with one member's rows."""
 NUMPY_ROWS = 1024
 """numpy's own runs, which divide those. BLAS has a faster path for small products."""
 CACHED_ELEMENTS = 1 << 20
@@ -30,14 +32,17 @@ def _staged_lines(wiring: Wiring) -> int:
     )
 
 
-def by_group(wiring: Wiring, rows: int, shape: KernelShape) -> bool:
-    """Whether a member gets a work-group, and not a lane."""
-    return shape.gpu and rows >= GPU_LANES // 2 and not wiring.delayed
+def by_team(wiring: Wiring, rows: int, shape: KernelShape) -> bool:
+    """Whether a member gets a whole team, with the rows along its lanes, and not one lane.
+
+    This sets the order of summation, so it must not depend on the number of members.
+    """
+    return rows >= (GPU_LANES // 2 if shape.gpu else CPU_TEAM_ROWS) and not wiring.delayed
 
 
 def pays(wiring: Wiring, rows: int, shape: KernelShape | None) -> bool:
     """Whether fusing beats the layered way. A larger net's members spill out of the caches."""
-    if shape is not None and by_group(wiring, rows, shape):
+    if shape is not None and shape.gpu and by_team(wiring, rows, shape):
         local_bytes = 4 * (_staged_lines(wiring) * (GPU_LANES + 4) + wiring.weights + 2 * GPU_LANES)
         return wiring.weights <= 1024 and local_bytes <= shape.local_bytes
     return wiring.weights <= 4096 and wiring.cells <= 256
@@ -151,11 +156,17 @@ class Epochs(Op):
             self.totals,
             *self.state,
         ]
-        if by_group(wiring, self.rows, shape):
+        if shape.gpu and by_team(wiring, self.rows, shape):
             constants |= {"TILE": 1, "STAGED_LINES": _staged_lines(wiring)}
             constants["IN_REGISTERS"] = wiring.weights <= REGISTER_WEIGHTS
             arguments.append(memory.holding(np.array([wiring.synapses()]), np.int32))
             kernel, groups = "population_by_group", members
+        elif by_team(wiring, self.rows, shape):
+            # Eight blocks are a tenth faster than four, unless they add that much padding.
+            long, short = (round_up(self.rows, blocks * shape.lanes) for blocks in (8, 4))
+            tile = 8 if shape.registers == 32 and long <= 1.1 * short else 4
+            constants |= {"TILE": tile, "most": min(8, shape.registers * 3 // 4 // tile)}
+            kernel, groups = "population_by_rows", members
         else:
             tile = 1 if wiring.delayed else 8 if shape.registers == 32 and not shape.gpu else 4
             constants |= {"TILE": tile, "most": min(8, shape.registers * 3 // 4 // tile)}

@@ -55,6 +55,7 @@ class Dense(Layer):
             bias=site.parameter("bias") if self.bias else None,
             transposed=bool(self.tied_to),
             output=site.output,
+            density=site.input_density,
         )
         return [product]
 
@@ -73,7 +74,7 @@ class Dense(Layer):
         weights, adding = site.gradient("weights")
         bias = site.gradient("bias")[0] if self.bias else None
         if not self.tied_to and not adding:
-            return [Outer(site.input, site.delta, weights, bias)]
+            return [Outer(site.input, site.delta, weights, bias, density=site.input_density)]
         pair = (site.delta, site.input) if self.tied_to else (site.input, site.delta)
         shared: list[Op] = [Outer(*pair, weights, accumulate=adding)]
         return shared + ([ChannelSums(site.delta, bias)] if bias else [])

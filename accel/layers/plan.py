@@ -31,6 +31,7 @@ class Plan:
     training: whether dropout, noise and batch statistics apply.
     truncate: cut the gradient through time after every so many steps; 0 for never.
     input_gradient: also carry the gradient to the input.
+    input_density: about what share of the inputs is not zero. It changes only the speed.
     """
 
     def __init__(
@@ -43,9 +44,11 @@ class Plan:
         training: bool = False,
         truncate: int = 0,
         input_gradient: bool = False,
+        input_density: float = 1.0,
     ) -> None:
         self.net, self.weights, self.rows, self.steps = net, weights, rows, steps
         self.training, self.truncate, self._input_gradient = training, truncate, input_gradient
+        self.input_density = input_density
         self.members = weights.members
         self.memory = Memory(weights.memory.device)
         self.memory.bytes = weights.memory.bytes

@@ -15,6 +15,7 @@ from accel.ops.last_step import LastStep
 from accel.ops.operation import Op
 from accel.ops.recur import Recur, RecurBack, Triangle
 from accel.ops.reduce import Copy
+from accel.ops.small_recur import MAX_SIZE, SmallRecur, SmallRecurBack
 
 MOST_MODULES = 20
 
@@ -72,19 +73,32 @@ class Recurrent(Layer):
             getattr(self, "modules", 1),
         )
 
-    def forward(self, site: Site) -> list[Op]:
-        recur, steps = self._recur(site), site.plan.steps
-        for tensor in (recur.states, recur.memories):
-            site.carry(tensor.at(steps), tensor.at(0))
+    def _is_small(self, site: Site) -> bool:
+        return max(self.size, site.input.features) <= MAX_SIZE
+
+    def _forward_parts(self, site: Site) -> tuple[Product, Recur, Copy | LastStep]:
+        recur = self._recur(site)
         weights, bias = site.parameter("input_weights"), site.parameter("bias")
-        states = recur.states.during(1, steps + 1)
-        return [
-            Product(input=site.input, weights=weights, bias=bias, output=recur.input_sums),
-            recur,
-            Copy(states, site.output)
-            if self.sequences
-            else LastStep(states, site.plan.lengths, site.output),
-        ]
+        product = Product(
+            input=site.input,
+            weights=weights,
+            bias=bias,
+            output=recur.input_sums,
+            density=site.input_density,
+        )
+        states = recur.states.during(1, site.plan.steps + 1)
+        if self.sequences:
+            return product, recur, Copy(states, site.output)
+        return product, recur, LastStep(states, site.plan.lengths, site.output)
+
+    def _small_recur(self, site: Site) -> SmallRecur:
+        return SmallRecur(*self._forward_parts(site), site.plan.lengths, site.output)
+
+    def forward(self, site: Site) -> list[Op]:
+        recur = self._recur(site)
+        for tensor in (recur.states, recur.memories):
+            site.carry(tensor.at(site.plan.steps), tensor.at(0))
+        return [self._small_recur(site)] if self._is_small(site) else [*self._forward_parts(site)]
 
     def _recur_back(self, site: Site) -> RecurBack:
         input_deltas = self._over_time(site, "input_deltas", self.cell.gates)
@@ -98,25 +112,31 @@ class Recurrent(Layer):
             site.plan.truncate,
         )
 
-    def prepare_backward(self, site: Site) -> list[Op]:
-        back = self._recur_back(site)
-        if self.sequences:
-            return [back]
-        return [LastStep(back.delta, site.plan.lengths, site.delta, backward=True), back]
-
-    def gradients(self, site: Site) -> list[Op]:
+    def _outers(self, site: Site) -> tuple[Outer, Outer]:
         back = self._recur_back(site)
         before = back.forward.states.during(0, site.plan.steps)
+        input_weights, state_weights, bias = (
+            site.gradient(name)[0] for name in ("input_weights", "state_weights", "bias")
+        )
         state_bias = site.gradient("state_bias")[0] if self.cell.sums_differ else None
-        return [
-            Outer(
-                site.input,
-                back.input_deltas,
-                site.gradient("input_weights")[0],
-                site.gradient("bias")[0],
-            ),
-            Outer(before, back.state_deltas, site.gradient("state_weights")[0], state_bias),
-        ]
+        return (
+            Outer(site.input, back.input_deltas, input_weights, bias, density=site.input_density),
+            Outer(before, back.state_deltas, state_weights, state_bias),
+        )
+
+    def prepare_backward(self, site: Site) -> list[Op]:
+        back, spread = self._recur_back(site), None
+        if not self.sequences:
+            spread = LastStep(back.delta, site.plan.lengths, site.delta, backward=True)
+        if self._is_small(site):
+            forward, outers = self._small_recur(site), self._outers(site)
+            return [
+                SmallRecurBack(forward, site.delta, spread, back, *outers, site.wants_gradient())
+            ]
+        return [spread, back] if spread else [back]
+
+    def gradients(self, site: Site) -> list[Op]:
+        return [] if self._is_small(site) else [*self._outers(site)]
 
     def backward(self, site: Site) -> list[Op]:
         gradient, adding = site.input_gradient()

@@ -55,6 +55,12 @@ class Site:
         return self.inputs[0]
 
     @property
+    def input_density(self) -> float:
+        """About what share of the input is not zero. Only the data's own is known."""
+        is_data = self.plan.values[self.node.inputs[0]] == self.plan.input
+        return self.plan.input_density if is_data else 1.0
+
+    @property
     def output(self) -> Tensor:
         """Where the layer's sums go."""
         return self._now(self.plan.sums[self.node.name])

@@ -26,7 +26,7 @@ def forward_plan(net: Net, weights: Array, rows: Rows) -> Plan:
     """A plan for predicting from `rows`."""
     steps = steps_of(net, rows)
     batch = forward_batch(net, weights.members, steps, len(rows), weights.memory.device)
-    return Plan(net, weights, batch, steps)
+    return Plan(net, weights, batch, steps, input_density=rows.density())
 
 
 def member_outputs(

@@ -152,7 +152,9 @@ class Correlate(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         window, (sources, tall, wide, channels) = self.window, self.gradient.shape
         taps = even_tile(wide, 5)
-        tile = even_tile(channels, min(8, (shape.registers - 1) // taps - 1))
+        # The last tile overlaps its neighbour, so a tile that divides the channels may do less.
+        fitting = range(1, min(channels, 8, (shape.registers - 1) // taps - 1) + 1)
+        tile = min(fitting, key=lambda tile: ceil_div(channels, tile) * (tile + 0.5))
         tiles = sources * tall * ceil_div(wide, taps) * ceil_div(channels, tile)
         lines = self.small.blocks * window.small[0]
         if shape.gpu:

@@ -112,13 +112,13 @@ def _evaluate(term: Term, values: dict[str, Any]) -> Any:
     return (_SIGNS[term.kind] if term.kind in _SIGNS else CALLS[term.kind][1])(*operands)
 
 
-def _as_c(term: Term, number: str) -> str:
-    parts = [_as_c(operand, number) for operand in term.operands]
+def _as_c(term: Term, number: str, variable: str) -> str:
+    parts = [_as_c(operand, number, variable) for operand in term.operands]
     match term.kind:
         case "number":
             return number.format(repr(term.number))
         case "variable":
-            return term.name
+            return variable.format(term.name)
         case "negative":
             return f"(-{parts[0]})"
         case "if":
@@ -168,6 +168,6 @@ class Formula:
     def __call__(self, **values: Any) -> Any:
         return _evaluate(self.term, values)
 
-    def c(self, number: str = "splat({}f)") -> str:
-        """As a C expression, with each number put in the pattern `number`."""
-        return _as_c(self.term, number)
+    def c(self, number: str = "splat({}f)", variable: str = "{}") -> str:
+        """As a C expression, with each number and each variable put in its pattern."""
+        return _as_c(self.term, number, variable)

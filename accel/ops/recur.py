@@ -117,6 +117,11 @@ class RecurBack(Op):
     state_deltas: Tensor
     truncate: int = 0
 
+    @property
+    def kept_steps(self) -> int:
+        """How many steps back a gradient goes."""
+        return min(self.truncate or self.delta.steps, self.delta.steps)
+
     def run(self) -> None:
         by_members(self._run, self.delta.members, self.forward.step_work)
 
@@ -132,7 +137,7 @@ class RecurBack(Op):
         dh: Any
         dc: Any
         for step in reversed(range(steps)):
-            if (steps - 1 - step) % (self.truncate or steps) == 0:
+            if (steps - 1 - step) % self.kept_steps == 0:
                 dh = dc = 0.0
             values: dict[str, Any] = {"h": states[:, step], "next_h": states[:, step + 1]}
             values |= {"c": memories[:, step], "next_c": memories[:, step + 1]}
@@ -146,10 +151,10 @@ class RecurBack(Op):
             dc = values.get("back_c", 0.0)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        forward, truncate = self.forward, min(self.truncate or self.delta.steps, self.delta.steps)
+        forward = self.forward
         given = [forward.weights, forward.states, forward.memories, forward.saved, self.delta]
         arguments: list[Argument] = [
-            truncate,
+            self.kept_steps,
             *given,
             self.carried,
             self.input_deltas,

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from accel.backends.host import host_cores
 from accel.backends.device import Device
+from accel.backends.host import host_cores
 from accel.backends.memory import Array, Memory, Tensor, ceil_div, round_up
 from accel.data import Rows
 from accel.fused import epochs as fused
@@ -77,7 +77,7 @@ class FusedPopulation(Population):
         x, y, count, shape = job.rows.x, job.rows.y, self._rows, memory.device.shape
         assert y is not None
         size = round_up(count, fused.ROW_PADDING), wiring.inputs + len(wiring.outputs) + 2
-        by_lane = shape is not None and not fused.by_group(wiring, count, shape)
+        by_lane = shape is not None and not fused.by_team(wiring, count, shape)
         table = memory.array(1, *size) if by_lane else memory.tensor(1, 1, size[1], size[0])
         values = np.zeros(size, memory.device.real)
         values[:count, : wiring.inputs] = x.reshape(count, -1)
@@ -188,9 +188,10 @@ def _usual_slots(job: Job, device: Device, wiring: Wiring | None) -> int:
     if shape is None:
         return max(8 * host_cores(), min(2048, host_cores() * (1 << 24) // thrift // (rows * size)))
     if shape.gpu:
-        return shape.units * (32 if fused.by_group(wiring, rows, shape) else 256)
+        return shape.units * (32 if fused.by_team(wiring, rows, shape) else 256)
     team_sets = max(1, min(32, (1 << 18) // thrift // (rows * size)))
-    return shape.lanes * shape.units * 2 * team_sets
+    few = thrift > 1 and fused.by_team(wiring, rows, shape)
+    return shape.units * team_sets * (4 if few else 2 * shape.lanes)
 
 
 def make_population(

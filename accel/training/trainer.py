@@ -53,7 +53,13 @@ class Trainer:
         assert recipe.batch and recipe.epochs
         self.weights = Memory(device).array(model.members, model.net.size)
         self.plan = plan = Plan(
-            model.net, self.weights, recipe.batch, steps, training=True, truncate=recipe.truncate
+            model.net,
+            self.weights,
+            recipe.batch,
+            steps,
+            training=True,
+            truncate=recipe.truncate,
+            input_density=rows.density(),
         )
         step = self.gradient_operations()
         self.optimizer = Optimizer(plan, recipe)

@@ -16,6 +16,7 @@ from workloads import WORKLOADS
 def three_cores(monkeypatch):
     """Any work at all is worth sharing, whatever the machine."""
     monkeypatch.setattr(cores, "host_cores", lambda: 3)
+    monkeypatch.setattr(cores, "thread_limit", lambda: 3)
     monkeypatch.setattr(cores, "PIECE_WORK", 1)
     with threadpool_limits(3):
         yield
@@ -62,13 +63,10 @@ def test_a_fault_in_a_piece_reaches_the_caller(three_cores):
         cores.side_by_side(lambda n: 1 // n, [2, 1, 0])
 
 
-@pytest.mark.parametrize(("work", "threads"), [(0, 1), (cores.LARGE_PRODUCT, 3)])
-def test_blas_has_its_threads_only_for_large_products(work, threads, three_cores):
+def test_blas_has_one_thread_during_a_program_and_its_own_after(three_cores):
     seen, before = [], blas_threads()
 
     class Watching(Op):
-        product_work = work
-
         def run(self):
             seen.extend(blas_threads())
 
@@ -76,7 +74,7 @@ def test_blas_has_its_threads_only_for_large_products(work, threads, three_cores
             return []
 
     CpuDevice().record([Watching()])()
-    assert seen == [threads] * len(before)
+    assert seen == [1] * len(before)
     assert blas_threads() == before
 
 
@@ -89,7 +87,7 @@ def meet():
     with threadpool_limits(2), cores.crew():
         cores.side_by_side(threading.Barrier(2).wait, [30, 30])
 
-cores.host_cores = lambda: 2
+cores.host_cores = cores.thread_limit = lambda: 2
 meet()
 if os.fork():
     print(os.wait()[1])

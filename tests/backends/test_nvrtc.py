@@ -4,23 +4,8 @@ import re
 
 import pytest
 
-from accel.backends.cpu import CpuDevice
-from accel.backends.launch import GPU_LANES, KernelShape, kernel_folder
+from support import H100, launches_of
 from workloads import WORKLOADS
-
-H100 = KernelShape(gpu=True, lanes=GPU_LANES, units=132, local_bytes=49152)
-
-
-class Collector(CpuDevice):
-    """Runs operations as numpy, and keeps the launches that they would make on an H100."""
-
-    def __init__(self):
-        super().__init__()
-        self.launches = []
-
-    def record(self, operations):
-        self.launches += [launch for op in operations for launch in op.launches(H100)]
-        return super().record(operations)
 
 
 def compiled(source):
@@ -36,16 +21,9 @@ def compiled(source):
     return ptx.decode()
 
 
-def launches_of(*jobs):
-    device = Collector()
-    for job in jobs:
-        job(device)
-    return device.launches
-
-
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_kernels_compile_and_take_the_arguments_that_they_are_given(name):
-    for source, launch in {x.source(): x for x in launches_of(WORKLOADS[name])}.items():
+    for source, launch in {x.source(): x for x in launches_of(WORKLOADS[name], H100)}.items():
         # CUDA, unlike OpenCL, does not check a launch's arguments.
         signature = re.search(rf"\.entry {launch.kernel}\((.*?)\)", compiled(source), re.S)[1]
         given = [
@@ -56,8 +34,3 @@ def test_kernels_compile_and_take_the_arguments_that_they_are_given(name):
         ]
         assert re.findall(r"\.param \.(\w+)", signature) == given
         assert 0 < launch.group_size <= 1024
-
-
-def test_the_workloads_reach_every_kernel():
-    reached = {launch.kernel for launch in launches_of(*WORKLOADS.values())}
-    assert reached == {path.stem for path in kernel_folder().glob("*.cl")}

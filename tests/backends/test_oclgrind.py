@@ -1,12 +1,13 @@
 """Oclgrind finds the data races and stray accesses that PoCL hides."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support import require_program
 
 TESTS = Path(__file__).parents[1]
 ALL_WORKLOADS = """
@@ -34,8 +35,7 @@ program.k(queue, (1,), (1,), buffer).wait()
 
 def complaints(tmp_path, script, *arguments):
     pytest.importorskip("pyopencl", reason="install accel's extra [opencl]")
-    if not shutil.which("oclgrind"):
-        pytest.skip("no Oclgrind: apt-get install oclgrind")
+    require_program("oclgrind", "Oclgrind")
     log = tmp_path / "log"
     checks = ["--data-races", "--max-errors", "3", "--num-threads", "1"]
     child = subprocess.run(

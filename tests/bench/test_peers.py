@@ -10,7 +10,7 @@ from accel.bench.child import MODULES, prepare
 from accel.bench.contestants import OURS, Contestant, is_installed
 from accel.bench.entry import Unavailable
 from accel.bench.sources import synthetic_table
-from support import same
+from support import NO_PEER, require_peer, same
 
 CPU = Contestant("cpu", OURS, backend="cpu")
 TORCH, JAX, FANN = (pytest.param(name, marks=pytest.mark.peer) for name in ("torch", "jax", "fann"))
@@ -26,7 +26,7 @@ def denormals_restored():
 
 def peer(name):
     if not is_installed(name):
-        pytest.skip(f"{name} is not installed")
+        pytest.skip(NO_PEER)
     return Contestant(name, name)
 
 
@@ -39,7 +39,7 @@ def finished(entry):
 
 
 def scores_of_every_variant(work, contestant):
-    module = pytest.importorskip(f"accel.bench.{MODULES[contestant.library]}")
+    module = require_peer(f"accel.bench.{MODULES[contestant.library]}")
     return [finished(make()) for make in module.variants(work, contestant).values()]
 
 

@@ -57,7 +57,7 @@ def test_workloads_are_chosen_by_name_group_or_sweep():
 
 
 @pytest.mark.parametrize(
-    "name", ["opencl", "opencl-gpu-shape", pytest.param("cuda", marks=pytest.mark.gpu)]
+    "name", ["native", "opencl", "opencl-gpu-shape", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 def test_the_peak_kernel_does_the_arithmetic_that_is_counted(name):
     device = open_device(name)

@@ -238,7 +238,7 @@ def test_a_kill_at_any_moment_leaves_a_checkpoint_that_resumes(table, command):
         assert len(accel.load(path).predict(blobs()[0])) == 60
 
 
-@pytest.mark.parametrize("backend", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend", ["native", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("model", "least"), [("mlp", 0.98), ("lenet", 0.99)])
 def test_the_defaults_learn_mnist(accel_command, data_folder, backend, model, least):
     options = ("--backend", open_device(backend).backend, "--model", model, "--json")

@@ -1,14 +1,4 @@
-import os
-from pathlib import Path
-
 import pytest
-
-
-@pytest.fixture
-def public():
-    if not os.environ.get("ACCEL_TEST_DATA"):
-        pytest.skip("set ACCEL_TEST_DATA to the folder of public data sets")
-    return Path(os.environ["ACCEL_TEST_DATA"])
 
 
 @pytest.fixture

@@ -181,8 +181,8 @@ def test_a_wrong_or_absent_download_is_refused_and_not_kept(mirror, tmp_path):
     assert not list((tmp_path / "cache/data/mnist").iterdir())
 
 
-def test_mnist_stays_bytes(public):
-    dataset = read(public / "mnist")
+def test_mnist_stays_bytes(data_folder):
+    dataset = read(data_folder / "mnist")
     rows = Codec.fit(dataset).encode(dataset)
     assert (rows.x.shape, rows.x.dtype, len(dataset.test)) == ((60000, 1, 28, 28), np.uint8, 10000)
     assert rows.y[:3].argmax(axis=1).tolist() == [5, 0, 4]

@@ -72,6 +72,6 @@ def test_a_model_finds_its_columns_by_name(saved):
         series.require_window(3)
 
 
-def test_sunspots_are_monthly(public):
-    series = read_series(public / "series/monthly-sunspots.csv")
+def test_sunspots_are_monthly(data_folder):
+    series = read_series(data_folder / "series/monthly-sunspots.csv")
     assert (series.values.shape, series.future(2)) == ((2820, 1), ["1984-01", "1984-02"])

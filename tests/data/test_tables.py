@@ -183,7 +183,7 @@ def test_options_give_columns_their_roles(saved):
         ("fann/two-spiral.train", (193, 2), 2),
     ],
 )
-def test_public_files_read_whole(public, name, shape, outputs):
-    codec, rows = fitted(public / name)
+def test_public_files_read_whole(data_folder, name, shape, outputs):
+    codec, rows = fitted(data_folder / name)
     assert (rows.x.shape, codec.outputs) == (shape, outputs)
-    assert codec.encode(read_for(codec, [public / name])).fingerprint() == rows.fingerprint()
+    assert codec.encode(read_for(codec, [data_folder / name])).fingerprint() == rows.fingerprint()

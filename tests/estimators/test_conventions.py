@@ -102,12 +102,12 @@ def test_a_grid_search_runs_pipelines_in_two_processes():
 
 
 def test_a_pickle_from_a_device_predicts_where_there_is_only_numpy(tmp_path):
-    open_device("opencl")
+    open_device("native")
     x, y = normal(40, 3), np.arange(40) % 2
-    fitted = [MLPClassifier((5,), max_iter=2, backend="opencl").fit(x, y)]
-    fitted += [clone(e).fit(x, y).set_params(backend="opencl") for e in ESTIMATORS[1:]]
+    fitted = [MLPClassifier((5,), max_iter=2, backend="native").fit(x, y)]
+    fitted += [clone(e).fit(x, y).set_params(backend="native") for e in ESTIMATORS[1:]]
     (tmp_path / "all").write_bytes(pickle.dumps((x, [(e, answers(e, x)) for e in fitted[:6]])))
-    (tmp_path / "pyopencl.py").write_text("raise ImportError('not on this machine')")
+    (tmp_path / "ziglang.py").write_text("")  # without its compiler
     script = (
         "import pickle, numpy, accel.estimators.base as base; base.NUMPY_WORK = 0\n"
         "x, pairs = pickle.load(open('all', 'rb'))\n"
@@ -123,14 +123,15 @@ def test_a_pickle_from_a_device_predicts_where_there_is_only_numpy(tmp_path):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[:4:2], ids=lambda e: type(e).__name__)
 def test_a_new_number_of_rows_compiles_nothing(estimator, monkeypatch):
-    device = open_device("opencl")
+    device = open_device("native")
     monkeypatch.setattr(base, "NUMPY_WORK", 0)
-    estimator = clone(estimator).set_params(backend="opencl", max_iter=2, hidden_layer_sizes=(5,))
+    estimator = clone(estimator).set_params(backend="native", max_iter=2, hidden_layer_sizes=(5,))
     compiled = []
-    for rows in (40, 7, 133, 201, 1030):
+    # The first three meet each form of the Rprop kernel.
+    for rows in (40, 133, 1024, 7, 61, 201, 1030):
         estimator.fit(normal(rows, 3), np.arange(rows) % 2).predict(normal(rows // 2, 3))
-        compiled.append(device._compile.cache_info().misses)
-    assert len(set(compiled)) == 1
+        compiled.append(len(device._cache.loaded))
+    assert len(set(compiled[2:])) == 1
 
 
 @each_estimator

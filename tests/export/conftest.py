@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from accel.export import export
+from support import require_program
 
 DOUBLES = np.ctypeslib.ndpointer(np.float64, flags="C")
 
@@ -15,6 +16,7 @@ def compiled(tmp_path):
     """A model's C file as a loaded library."""
 
     def build(model, name="model"):
+        require_program("cc", "a C compiler")
         source, library = tmp_path / f"{name}.c", tmp_path / f"{name}.so"
         export(model, source, "c", name)
         flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC"]

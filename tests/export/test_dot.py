@@ -7,10 +7,12 @@ import accel
 from accel import Model, Net, NeuronGraph, Node
 from accel import layers as L
 from accel.export.dot import dot_source
+from support import require_program
 
 
 def drawn(model):
     """The lines of text in each node, and the edges, as Graphviz itself lays them out."""
+    require_program("dot", "Graphviz")
     laid = subprocess.run(["dot", "-Tjson"], input=dot_source(model).encode(), capture_output=True)
     assert laid.returncode == 0 and not laid.stderr
     graph = json.loads(laid.stdout)

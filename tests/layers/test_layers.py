@@ -8,7 +8,7 @@ import pytest
 
 from accel import Model, Net, Recipe, Workbench, train
 from accel import layers as L
-from support import EXACT, normal, same
+from support import EXACT, normal, require_peer, same
 
 
 def disturbed(net, device=None):
@@ -19,7 +19,7 @@ def disturbed(net, device=None):
 
 @pytest.mark.peer
 def test_layers_on_maps_match_pytorch():
-    torch = pytest.importorskip("torch")
+    torch = require_peer("torch")
     F = torch.nn.functional
     layers = [L.Conv(4, (2, 3), (2, 1), (1, 0, 2, 1)), L.BatchNorm(), L.MaxPool(3, 2)]
     model = disturbed(Net((3, 13, 9), [*layers, L.ConvTranspose(2, 4, 3, 1), L.AveragePool(2)]))
@@ -43,7 +43,7 @@ def test_layers_on_maps_match_pytorch():
 @pytest.mark.peer
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 def test_cells_match_pytorch(device, kind):
-    torch = pytest.importorskip("torch")
+    torch = require_peer("torch")
     model = disturbed(Net(2, [getattr(L, kind)(3, sequences=True)], sequence=True), device)
     theirs, name = getattr(torch.nn, kind)(2, 3, batch_first=True), f"{kind.lower()}1."
     pairs = {"input_weights": theirs.weight_ih_l0, "state_weights": theirs.weight_hh_l0}

@@ -18,7 +18,7 @@ from workloads import NETS, model_and_rows
 
 WITH_NUMPY_ALONE = """
 import sys, json, pickle
-missing = "cupy pyopencl pandas sklearn scipy jinja2 tqdm platformdirs sympy PIL"
+missing = "cupy pyopencl ziglang pandas sklearn scipy jinja2 tqdm platformdirs sympy PIL"
 sys.modules.update(dict.fromkeys(missing.split()))
 import accel
 x = json.loads(sys.argv[1])

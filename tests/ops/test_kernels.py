@@ -1,6 +1,15 @@
+import numpy as np
 import pytest
 
-from support import EXACT, open_device, same
+from accel import Model, Net, Recipe
+from accel.backends.launch import KernelShape
+from accel.backends.memory import Memory
+from accel.data import Rows
+from accel.layers import Dense, Flatten
+from accel.models.inference import forward_plan
+from accel.ops.panels import Panels
+from accel.training.trainer import Trainer
+from support import EXACT, normal, open_device, same
 from workloads import WORKLOADS
 
 
@@ -15,8 +24,32 @@ def test_every_device_agrees_with_float64(name, any_shape):
     agrees_with_float64(name, any_shape)
 
 
-@pytest.mark.parametrize(
-    ("name", "lanes"), [("dense", 16), ("dense", 8), ("conv", 16), ("conv", 8), ("sgd", 4)]
-)
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("name", ["dense", "sparse", "thin", "conv", "recurrent", "fused, by rows"])
 def test_each_width_of_vector_agrees(name, lanes):
-    agrees_with_float64(name, open_device(f"opencl-{lanes}-lanes"))
+    agrees_with_float64(name, open_device(f"native-{lanes}-lanes"))
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("rows", [1, 64, 100, 300])
+def test_skipping_zeros_changes_no_bit(rows, lanes, monkeypatch):
+    device, results, kernels = open_device(f"native-{lanes}-lanes"), [], []
+    x = normal(300, 150) * (normal(300, 150, seed=1) > 1.5)
+    for cycles in (0.0, np.inf):
+        monkeypatch.setattr(Panels, "sparse_cycles", lambda *_, cycles=cycles: cycles)
+        model = Model(Net(150, [Dense(170, "tanh"), Dense(1)]), members=2)
+        trainer = Trainer(model, Rows(x, x[:, :1]), Recipe(batch=rows, epochs=1), device)
+        trainer.run_epoch()
+        results.append(trainer.weights.read())
+        kernels.append(trainer.plan.forward()[0].launches(device.shape)[0].kernel)
+    assert kernels == ["sparse_dense", "dense"]
+    assert np.array_equal(*results) and not np.array_equal(results[0], model.weights)
+
+
+def test_only_data_with_many_zeros_is_taken_as_sparse():
+    shape, net = KernelShape(False, 16, 2), Net((1, 28, 28), [Flatten(), Dense(300)])
+    for share, kernel in ((0.2, "sparse_dense"), (0.8, "dense")):
+        x = np.random.default_rng(0).random((100, 1, 28, 28)) < share
+        weights = Memory(open_device("native-16-lanes")).array(1, net.size)
+        plan = forward_plan(net, weights, Rows(x.astype(np.uint8)))
+        assert plan.forward()[0].launches(shape)[0].kernel == kernel

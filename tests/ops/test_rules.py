@@ -5,7 +5,7 @@ from accel import Adagrad, Adam, Model, Momentum, Net, Recipe, Rprop
 from accel.layers import Dense
 from accel.ops.update import SCHEDULES
 from accel.training.trainer import Trainer
-from support import EXACT, normal, same
+from support import EXACT, normal, require_peer, same
 
 
 @pytest.mark.peer
@@ -20,7 +20,7 @@ from support import EXACT, normal, same
     ],
 )
 def test_each_step_matches_pytorch(device, rule, name, settings):
-    torch = pytest.importorskip("torch")
+    torch = require_peer("torch")
     model, x, y = (
         Model(Net(4, [Dense(3, "tanh", bias=False)])),
         normal(20, 4),

@@ -172,7 +172,7 @@ def test_any_lines_give_a_result_or_a_refusal(rpn, pieces):
 def test_each_line_is_answered_at_once_without_a_driver(rpn):
     rpn("-t2,2,1 -s1", XOR)
     script = "import sys; from accel.cli.rpn import main; main(['-ur', 'rpn.bin']); "
-    script += "print({'cupy', 'pyopencl'} & set(sys.modules))"
+    script += "print({'cupy', 'pyopencl', 'accel.backends.native'} & set(sys.modules))"
     child = python("-c", script, env={"ACCEL_BACKEND": "auto"})
     child.stdin.write("0 1\n")
     child.stdin.flush()
@@ -189,13 +189,13 @@ def test_half_of_iris_is_enough(rpn, data_folder):
     lines, counts = (data_folder / "tables/iris.csv").read_text().split(), []
     for seed in range(1, 11):
         half = np.random.default_rng(seed).permutation(lines)[:75]
-        rpn(f"-t4,2,1 -b0 -s{seed} --backend {open_device('opencl').backend}", "\n".join(half))
+        rpn(f"-t4,2,1 -b0 -s{seed} --backend {open_device('native').backend}", "\n".join(half))
         counts.append(wrong(rpn, lines))
     assert np.median(counts) <= 5, counts
 
 
 def test_the_car_command_finds_a_deep_minimum(rpn, data_folder):
     command = "-t6,6,4,2,1 -b0 -e1e-30 -PBLM_RDCE:30 -lSoftplus -oSigmoid -s1 --backend "
-    command += open_device("opencl").backend
+    command += open_device("native").backend
     out = rpn(command, (data_folder / "tables/car-374.data").read_text()).out
     assert float(re.fullmatch(BEST, out)[1]) < 3.196

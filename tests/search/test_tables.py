@@ -138,5 +138,5 @@ def test_a_row_of_a_sweep_replays():
 )
 def test_the_defaults_do_well_on_real_tables(data_folder, monkeypatch, train, options, least):
     monkeypatch.chdir(data_folder)
-    summary = search_table(train, backend=open_device("opencl"), **options).summary
+    summary = search_table(train, backend=open_device("native"), **options).summary
     assert (summary["test"] or summary["train"])["accuracy"] >= least

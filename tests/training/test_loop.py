@@ -18,10 +18,9 @@ from accel import (
     Recipe,
     train,
 )
-from accel.backends.device import Device
 from accel.layers import BatchNorm, Dense, Dropout
 from accel.training.trainer import Trainer
-from support import EXACT, blobs, normal, open_device, same
+from support import blobs, normal, open_device, same
 
 X, Y = blobs()
 
@@ -100,20 +99,11 @@ def test_streamed_rows_train_as_resident_ones_do(device):
     assert np.array_equal(*(trainer.weights.read() for trainer in trainers))
 
 
-def test_one_launch_for_all_steps_gives_what_a_launch_a_kernel_does(monkeypatch):
-    device = open_device("opencl")
-    chained = trained(classifier(device, members=3))
-    monkeypatch.setattr(type(device), "record_loop", Device.record_loop)
-    assert np.array_equal(trained(classifier(device, members=3)), chained)
-
-
-def test_kernels_that_share_a_launch_keep_their_own_names():
-    """Two wide layers, each of which defines the functions and types for packing its weights."""
-    x, net = X[:5], Net(X.shape[1], [Dense(1030), Dense(2), Dense(1025), Dense(1)])
-    found, expected = (Model(net, backend=device) for device in (open_device("opencl"), EXACT))
-    for model in (found, expected):
-        train(model, x, x[:, 0], optimizer="sgd", lr=0.01, epochs=2)
-    same(found.weights, expected.weights)
+def test_all_threads_together_give_what_one_alone_does(monkeypatch):
+    device = open_device("native")
+    together = trained(classifier(device, members=3))
+    monkeypatch.setenv("ACCEL_THREADS", "1")
+    assert np.array_equal(trained(classifier(device, members=3)), together)
 
 
 def test_an_epoch_moves_only_its_loss_between_host_and_device(device, monkeypatch):

@@ -1,0 +1,72 @@
+// The CPU shape for all but small tables: a team trains one member, for many epochs. Its lanes lie
+// across the rows, TILE blocks of which share each weight, so one member fills the vectors as well
+// as a thousand do. Each lane keeps its own sum of every gradient until a run of rows ends. For
+// Rprop the lanes then lie across the weights.
+{% from "neurons.h" import forward, score, backward with context %}
+{% include "population.h" %}
+
+#define LOOP KEEP_LOOP
+#define OWN(array, features, i) AT(array, 0)[CELL(GROUP / LANES, features, i) + GROUP % LANES]
+#define VECTORS CEIL_DIV(WEIGHTS, LANES)
+#define OF_WEIGHT(array, i) ((float *)array)[i]
+#define WEIGHT(i) splat(OF_WEIGHT(weight_of, i))
+#define GRADIENT(i) gradient[i]
+#define SET_GRADIENT(i, sum) gradient[i] = (sum)
+#define PENALISED(v, value) (LANE_NUMBERS + (uint)(v) * LANES < DECAYED ? value : splat(0.0f))
+
+KERNEL void population_by_rows(POPULATION, DESCENT_SETTINGS) {
+    TAKE_ORDERS
+    if (OWN(status, STATUS_FIELDS, STATE) != RUNNING) return;
+    const bool fresh = OWN(status, STATUS_FIELDS, EPOCH) == 0.0f;
+    vec now[STATUS_FIELDS], value[CELLS][TILE], delta[CELLS][TILE], slope[CELLS][TILE];
+    vec weight_of[VECTORS], kept[VECTORS], step[VECTORS], sign[VECTORS], total[VECTORS];
+    vec gradient[VECTORS * LANES];
+    float total_cost = OWN(totals, WEIGHTS + 1, WEIGHTS);
+    EACH(field, STATUS_FIELDS) now[field] = splat(OWN(status, STATUS_FIELDS, field));
+    LOOP for (int i = 0; i < VECTORS * LANES; ++i) {
+        const int own = min(i, WEIGHTS - 1);
+        OF_WEIGHT(kept, i) = OWN(best, WEIGHTS, own);
+        OF_WEIGHT(weight_of, i) = fresh ? OWN(best, WEIGHTS, own) : OWN(weights, WEIGHTS, own);
+        OF_WEIGHT(step, i) = fresh ? first_step : OWN(steps, WEIGHTS, own);
+        OF_WEIGHT(sign, i) = fresh ? 0.0f : OWN(signs, WEIGHTS, own);
+        OF_WEIGHT(total, i) = OWN(totals, WEIGHTS + 1, own);
+        gradient[i] = splat(0.0f);
+    }
+    for (int epoch = 0; epoch < epochs && first_lane(now[STATE]) == RUNNING; ++epoch) {
+        LOOP for (int start = first_row; start < end_row; start += SUMMED_ROWS) {
+            vec cost = splat(0.0f);
+            LOOP for (int at = start; at < min(start + SUMMED_ROWS, end_row); at += TILE * LANES) {
+                GLOBAL const vec *row = (GLOBAL const vec *)(AT(table, 0) + (wide)at * COLUMNS);
+{{ forward(wiring, most) }}
+{{ score(wiring, objectives) }}
+{{ backward(wiring, most) }}
+            }
+            total_cost = start ? total_cost + lane_sum(cost) : lane_sum(cost);
+            LOOP for (int v = 0; v < VECTORS; ++v) {
+                const vec sums = lane_sums(gradient + v * LANES);
+                total[v] = start ? total[v] + sums : sums;
+                UNROLL FOR_LANES(lane) gradient[v * LANES + lane] = splat(0.0f);
+            }
+        }
+        if (end_row < rows) break;
+
+        vec squares = splat(0.0f), better, undoing;
+        LOOP for (int v = 0; v < VECTORS; ++v) squares += PENALISED(v, weight_of[v] * weight_of[v]);
+        JUDGE(now, total_cost * now[SCALE] + 0.5f * now[DECAY] * lane_sum(squares),
+              better, undoing);
+        LOOP for (int v = 0; v < VECTORS; ++v) {
+            const vec w = weight_of[v], g = total[v] * now[SCALE] + PENALISED(v, now[DECAY] * w);
+            kept[v] = better != 0.0f ? w : kept[v];
+            weight_of[v] = w + rprop_move(g, step + v, sign + v, undoing, RPROP_VALUES);
+        }
+    }
+    LOOP for (int i = 0; i < WEIGHTS; ++i) {
+        OWN(weights, WEIGHTS, i) = OF_WEIGHT(weight_of, i);
+        OWN(best, WEIGHTS, i) = OF_WEIGHT(kept, i);
+        OWN(steps, WEIGHTS, i) = OF_WEIGHT(step, i);
+        OWN(signs, WEIGHTS, i) = OF_WEIGHT(sign, i);
+        OWN(totals, WEIGHTS + 1, i) = OF_WEIGHT(total, i);
+    }
+    OWN(totals, WEIGHTS + 1, WEIGHTS) = total_cost;
+    EACH(field, STATUS_FIELDS) OWN(status, STATUS_FIELDS, field) = first_lane(now[field]);
+}

@@ -1,0 +1,140 @@
+"""The native backend's own parts: its threads, its elementary functions and other targets."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from accel.backends import native, workers
+from accel.backends.compiler import Compiler
+from accel.backends.launch import KernelShape, kernel_folder
+from accel.backends.memory import Memory
+from accel.ops.elementwise import Elementwise
+from accel.ops.formula import Formula
+from accel.ops.reduce import Copy
+from support import H100, finished, launches_of, open_device, python
+from workloads import WORKLOADS, trained
+
+TARGETS = {
+    "aarch64 Linux": (("-target", "aarch64-linux-gnu"), b"\x7fELF"),
+    "Apple silicon": (("-target", "aarch64-macos", "-mcpu=apple_m1"), b"\xcf\xfa\xed\xfe"),
+    "Windows": (("-target", "x86_64-windows-gnu", "-mcpu=x86_64_v3"), b"MZ"),
+}
+
+
+class Recorder(native.NativeDevice):
+    """Keeps the launches that it runs."""
+
+    def __init__(self, lanes):
+        super().__init__(0, lanes)
+        self.launches = []
+
+    def record_loop(self, operations):
+        self.launches += [launch for op in operations for launch in op.launches(self.shape)]
+        return super().record_loop(operations)
+
+
+@pytest.fixture(scope="module")
+def one_of_each_kernel():
+    open_device("native")
+    device = Recorder(8)
+    for job in WORKLOADS.values():
+        job(device)
+    return {launch.kernel: launch for launch in device.launches}
+
+
+def test_the_workloads_reach_every_kernel(one_of_each_kernel):
+    on_gpu = {launch.kernel for job in WORKLOADS.values() for launch in launches_of(job, H100)}
+    assert on_gpu | set(one_of_each_kernel) == {path.stem for path in kernel_folder().glob("*.cl")}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_compiles_and_links_for_other_systems(target, one_of_each_kernel):
+    flags, magic = TARGETS[target]
+    compiler = Compiler(flags)
+    assert compiler.lanes == 8
+    for source in [
+        native.workers_source(),
+        *map(native.library_source, one_of_each_kernel.values()),
+    ]:
+        assert compiler.build(source).startswith(magic)
+
+
+def test_more_threads_than_cores_lose_no_piece(monkeypatch):
+    """Threads lose their cores at any point, so they sleep, wake late and steal."""
+    open_device("native")
+    monkeypatch.setattr(workers, "host_cores", lambda: 9)
+    monkeypatch.setattr(workers, "thread_limit", lambda: 9)
+    device = native.NativeDevice()
+    device.shape = KernelShape(False, device.shape.lanes, 9)
+    ones, first, second = (Memory(device).array(50, 40) for _ in range(3))
+    ones.write(1)
+    loop = device.record_loop([Copy(ones, first, keep=1.0), Copy(first, second, keep=1.0)])
+    for times in [1] * 500 + [1500]:
+        loop(times)
+    assert (first.read() == 2000).all() and (second.read() == 2000 * 2001 / 2).all()
+
+
+def test_callers_on_several_threads_each_get_their_own_result():
+    device = open_device("native")
+    expected = trained(device, batch=5)[0]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda _: trained(device, batch=5)[0], range(12)))
+    assert all(np.array_equal(result, expected) for result in results)
+
+
+def test_the_caller_keeps_its_denormals():
+    trained(open_device("native"))
+    assert np.float32(1e-38) / np.float32(100) > 0
+
+
+SPECIAL = [0, 1, -1, 2, -2, 3, 0.5, -0.5, 1e-30, 1e30, np.inf, -np.inf, np.nan]
+
+
+@pytest.mark.parametrize("text", ["log(x)", "sin(x)", "cos(x)", "atan(x)", "x ** y"])
+def test_elementary_functions_match_numpy(text):
+    device, random = open_device("native"), np.random.default_rng(0)
+    x = random.normal(size=4000) * 10.0 ** random.uniform(-4, 5, 4000)
+    special = [v for v in SPECIAL if v != 1e30 or text[:3] not in ("sin", "cos")]
+    pairs = np.reshape(np.meshgrid(special, [v for v in special if np.isfinite(v)]), (2, -1))
+    x, y = np.hstack([[x, random.uniform(-6, 6, 4000).round(1)], pairs]).astype(np.float32)
+    tensors = {name: Memory(device).tensor(1, 1, 1, len(x)) for name in ("x", "y", "result")}
+    tensors["x"].write(x)
+    tensors["y"].write(y)
+    result = tensors.pop("result")
+    device.record([Elementwise(Formula(text), tensors, result)])()
+    with np.errstate(all="ignore"):
+        expected = Formula(text)(x=x.astype(float), y=y.astype(float)).astype(np.float32)
+    # NaN is the right value for some of these, and must come in the same places.
+    np.testing.assert_allclose(result.read().ravel(), expected, 5e-7, 1e-37, equal_nan=True)
+
+
+FORKING = """
+import multiprocessing, sys
+import numpy as np
+import accel
+
+x = np.random.default_rng(0).normal(size=(200, 4))
+
+def fit(backend):
+    try:
+        model = accel.fit(x, x[:, 0] > 0, epochs=3, backend=backend).model
+    except accel.BackendError as error:
+        return str(error)
+    return f"{model.device.backend} {model.weights.sum():.3f}"
+
+print(fit(sys.argv[1]))
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(*pool.map_async(fit, [sys.argv[1], "auto"]).get(200), sep="\\n")
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+def test_a_fork_after_a_fit_works_or_says_to_spawn(device):
+    parent, named, auto = finished(python("-c", FORKING, device.backend))[0].splitlines()
+    if device.backend in ("cuda", "opencl"):
+        assert "spawn" in named and not auto.startswith(device.backend)
+    else:
+        assert named == parent
+    assert float(auto.split()[1]) == pytest.approx(float(parent.split()[1]), abs=0.01)
