@@ -2,6 +2,7 @@
 #   make test PYTHON=python3
 PYTHON ?= .venv/bin/python
 export ACCEL_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+export ACCEL_TEST_CUPY ?= $(abspath build/cupy)
 
 # $(call with,NAME) is .venv with the extras of NAME_EXTRAS.
 with = $(if $(filter .venv/%,$(PYTHON)),.venv/installed-$(1))
@@ -14,7 +15,7 @@ MNIST := $(or $(if $(ACCEL_TEST_DATA),$(wildcard $(ACCEL_TEST_DATA)/mnist)),mnis
 # A machine with a GPU is often offline, and has CuPy in its own Python.
 GPU_PYTHON ?= python3
 
-.PHONY: demo mnist test lint bench oclgrind wheel test-gpu
+.PHONY: demo mnist test lint bench cupy oclgrind wheel test-gpu
 
 demo: $(call with,demo)
 	$(PYTHON) -m accel train digits --validation 0.2 --out demo.safetensors --plot demo.png
@@ -36,6 +37,10 @@ lint: $(call with,lint)
 
 bench: $(call with,bench)
 	$(PYTHON) -m accel bench run $(BENCH_FLAGS)
+
+# The real CuPy, kept out of .venv, to whose signatures a test holds the stand-in. It needs no GPU.
+cupy: $(call with,test)
+	$(PYTHON) -m pip install --quiet --upgrade --no-deps --target build/cupy "cupy-cuda12x>=14"
 
 # Oclgrind's complaints do not change its exit status, so its log must be empty.
 oclgrind: $(call with,test)
@@ -62,6 +67,5 @@ test-gpu:
 .venv/installed-%: pyproject.toml
 	@echo 'Installing accel with the extras [$($*_EXTRAS)] into .venv. This takes a minute or two.'
 	@test -x .venv/bin/pip || python3 -m venv .venv
-	.venv/bin/python -m pip install --disable-pip-version-check --editable ".[$($*_EXTRAS)]" \
-		$(PIP_FLAGS)
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$($*_EXTRAS)]"
 	@touch $@

@@ -57,7 +57,7 @@ def _versions() -> dict[str, str]:
 def _driver(device: Candidate) -> str | None:
     if device.backend == "cpu" or device.index is None:
         return None
-    return str(trials.trial(device.backend)["devices"][device.index]["driver"])
+    return str(trials.list_devices(device.backend)["devices"][device.index]["driver"])
 
 
 def describe(devices: Sequence[Candidate]) -> dict[str, Any]:

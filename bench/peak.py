@@ -24,8 +24,7 @@ BLAS_SIZE = 2048
 
 class _PeakLaunch(Launch):
     def source(self, headers: Sequence[str] = ()) -> str:
-        defines = {"GPU": self.shape.gpu, "LANES": self.shape.lanes, **self.constants}
-        parts = [f"#define {name} {int(value)}" for name, value in defines.items()]
+        parts = [f"#define {name} {int(value)}" for name, value in self.all_constants().items()]
         files = kernel_folder() / "dialect.h", Path(__file__).with_name("peak.cl")
         return "\n".join(parts + [file.read_text() for file in files])
 
@@ -60,7 +59,7 @@ class MultiplyAdds(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         groups, size, _ = _grid(shape)
-        constants = {"CHAINS": CHAINS, "DEPTH": DEPTH, "GROUP_SIZE": size}
+        constants = {"CHAINS": CHAINS, "DEPTH": DEPTH}
         arguments = self.rounds, FACTOR, TERM, self.sums
         return [_PeakLaunch("peak", shape, groups, size, arguments, constants)]
 

@@ -23,7 +23,9 @@ KERNEL void dense(int blocks, IN(input), IN(weights), IN(bias), IN(values), OUT(
 {% include "tile_product.h" %}
     FOR_TILE(o, row, sum) {
         if (o >= OUTPUTS || row >= blocks * LANES) continue;
-        FINISH(AT(output, member), AT(values, member), CELL(row / LANES, OUTPUTS, o),
+        // FINISH adds this work-item's lane, which in a narrow tile is not its row's.
+        FINISH(AT(output, member), AT(values, member),
+               CELL(row / LANES, OUTPUTS, o) + row % LANES - LANE,
                BIASED ? sum + AT(bias, member)[o] : sum);
     }
 }

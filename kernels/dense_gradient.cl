@@ -5,32 +5,41 @@
 
 {% if GPU %}
 
-// A work-group computes a tile of inputs x outputs.
+// A work-group computes a tile of inputs x outputs, for one of several layers.
+{% include "jobs.h" %}
 #define IS_ROW(k) ((k) < inner_end && (k) % (step_blocks * LANES) < rows)
 #define LEFT(i, k) \
-    (!IS_ROW(k) ? 0.0f : (i) < INPUTS ? x[CELL((k) / LANES, INPUTS, i) + (k) % LANES] : 1.0f)
+    (!IS_ROW(k) ? 0.0f : (i) < inputs ? x[CELL((k) / LANES, inputs, i) + (k) % LANES] : 1.0f)
 #define RIGHT(o, k) \
-    (IS_ROW(k) && (o) < OUTPUTS ? d[CELL((k) / LANES, OUTPUTS, o) + (k) % LANES] : 0.0f)
+    (IS_ROW(k) && (o) < outputs ? d[CELL((k) / LANES, outputs, o) + (k) % LANES] : 0.0f)
 #define LEFT_RUNS_INWARDS 1
 #define RIGHT_RUNS_INWARDS 1
 
-KERNEL void dense_gradient(int splits, int blocks, int step_blocks, int rows, int accumulate,
-                           IN(input), IN(delta), OUT(gradient), OUT(bias)) {
-    int number = GROUP;
-    TAKE(right_tile, number, CEIL_DIV(OUTPUTS, TILE));
-    TAKE(left_tile, number, CEIL_DIV(INPUTS + BIASED, TILE));
+KERNEL void dense_gradient(
+{% for j in range(jobs) %}
+    int first{{ j }}, int inputs{{ j }}, int outputs{{ j }}, int biased{{ j }}, int splits{{ j }},
+    int blocks{{ j }}, int step_blocks{{ j }}, int rows{{ j }}, int accumulate{{ j }},
+    IN(input{{ j }}), IN(delta{{ j }}), OUT(gradient{{ j }}), OUT(bias{{ j }})
+    {{- "" if loop.last else "," }}
+{% endfor %}
+) {
+    const int job = JOB_OF(GROUP), inputs = PICK(inputs), outputs = PICK(outputs);
+    const int splits = PICK(splits), step_blocks = PICK(step_blocks), rows = PICK(rows);
+    int number = GROUP - PICK(first);
+    TAKE(right_tile, number, CEIL_DIV(outputs, TILE));
+    TAKE(left_tile, number, CEIL_DIV(inputs + PICK(biased), TILE));
     TAKE(split, number, splits);
     const int member = number;
-    const int inner_start = (wide)blocks * split / splits * LANES;
-    const int inner_end = (wide)blocks * (split + 1) / splits * LANES;
-    GLOBAL const float *x = AT(input, member), *d = AT(delta, member);
+    const int inner_start = (wide)PICK(blocks) * split / splits * LANES;
+    const int inner_end = (wide)PICK(blocks) * (split + 1) / splits * LANES;
+    GLOBAL const float *x = PICK_AT(input, member), *d = PICK_AT(delta, member);
 {% include "tile_product.h" %}
     FOR_TILE(i, o, sum) {
-        if (o < OUTPUTS && i < INPUTS)
-            ADD_TO(AT(gradient, member) + ((wide)split * INPUTS + i) * OUTPUTS + o,
-                   accumulate, sum);
-        if (o < OUTPUTS && i == INPUTS && BIASED)
-            ADD_TO(AT(bias, member) + split * OUTPUTS + o, accumulate, sum);
+        if (o < outputs && i < inputs)
+            ADD_TO(PICK_AT(gradient, member) + ((wide)split * inputs + i) * outputs + o,
+                   PICK(accumulate), sum);
+        if (o < outputs && i == inputs && PICK(biased))
+            ADD_TO(PICK_AT(bias, member) + split * outputs + o, PICK(accumulate), sum);
     }
 }
 

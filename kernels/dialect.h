@@ -11,7 +11,7 @@
 typedef unsigned int uint;
 typedef unsigned char uchar;
 typedef long long wide;
-#define KERNEL extern "C" __global__
+#define KERNEL extern "C" __global__ __launch_bounds__(GROUP_SIZE, RESIDENT_GROUPS)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
@@ -44,7 +44,7 @@ typedef long wide;
 typedef ulong uwide;
 #define PREFETCH(address)
 #define lowest_bit(word) popcount(((word) - 1) & ~(word))
-#define KERNEL __kernel WHOLE_VECTORS
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) WHOLE_VECTORS
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local

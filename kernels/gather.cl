@@ -1,29 +1,40 @@
 // A team copies some columns of one block of the batch's rows, from each table [rows, steps,
 // features] to its tensor. Rows past the end of the batch become zeros.
+//
+// It also moves the clock on. Each work-group counts the steps for itself, in `steps_done`, so that
+// none reads what another writes.
 {% include "random.h" %}
 {% include "clock.h" %}
+{% include "batch.h" %}
 
-FUNCTION wide source_row(CLOCK, int row) {
-    if (row >= (int)TIME(COUNT)) return -1;
-    const uint position = TIME(FIRST) + row;
-    if (!TIME(SHUFFLE_BITS)) return position - TIME(FIRST_RESIDENT);
-    return permuted(TIME(EPOCH_KEY), position, TIME(ROWS), TIME(SHUFFLE_BITS));
+FUNCTION wide source_row(GLOBAL const uint *time, Batch batch, int row) {
+    if (row >= (int)batch.count) return -1;
+    const uint position = batch.first + row, bits = time[CLOCK_SHUFFLE_BITS];
+    if (!bits) return position - time[CLOCK_FIRST_RESIDENT];
+    return permuted(batch.epoch_key, position, time[CLOCK_ROWS], bits);
 }
 
-KERNEL void gather(int items, int parts, int blocks, CLOCK
+KERNEL void gather(int items, int parts, int blocks, ARRAY(uint, clock), ARRAY(uint, steps_done)
 {% for type in types %}
     , ARRAY(const {{ type }}, table{{ loop.index }}), OUT(tensor{{ loop.index }})
     , int steps{{ loop.index }}, int features{{ loop.index }}
 {% endfor %}
 ) {
+    const uint done = AT(steps_done, 0)[GROUP];
+#if GPU
+    BARRIER();
+#endif
+    if (IS_FIRST_LANE) AT(steps_done, 0)[GROUP] = done + 1;
+    const Batch batch = batch_after(AT(clock, 0), done);
+    if (IS_FIRST_LANE && GROUP == 0) set_clock(AT(clock, 0), batch, done + 1);
     FOR_ITEMS(item) {
         const int block = item / parts, part = item % parts;
 #if GPU
-        const wide row = source_row(clock_buffer, clock_offset, 0, block * LANES + LANE);
+        const wide row = source_row(AT(clock, 0), batch, block * LANES + LANE);
 #else
         wide rows[LANES];
         FOR_LANES(lane)
-            rows[lane] = source_row(clock_buffer, clock_offset, 0, block * LANES + lane);
+            rows[lane] = source_row(AT(clock, 0), batch, block * LANES + lane);
 #endif
 {% for type in types %}
         {

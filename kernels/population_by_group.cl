@@ -23,15 +23,17 @@ KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_
     TAKE_ORDERS
     USES_LANE_SUM
     LOCAL_ARRAY float shared_weights[WEIGHTS], staged[STAGED_LINES * PITCH];
-    float now[STATUS_FIELDS], step[SHARE], sign[SHARE], total[SHARE], kept[SHARE];
+    // These are used once an epoch, and in registers they would crowd out other members.
+    LOCAL_ARRAY float step[WEIGHTS], sign[WEIGHTS], total[WEIGHTS], kept[WEIGHTS];
+    float now[STATUS_FIELDS];
     float total_cost = OWN(totals, WEIGHTS + 1, WEIGHTS);
     EACH(field, STATUS_FIELDS) now[field] = OWN(status, STATUS_FIELDS, field);
     FOR_OWN_WEIGHTS {
-        kept[k] = OWN(best, WEIGHTS, i);
-        WEIGHT(i) = now[EPOCH] == 0.0f ? kept[k] : OWN(weights, WEIGHTS, i);
-        step[k] = now[EPOCH] == 0.0f ? first_step : OWN(steps, WEIGHTS, i);
-        sign[k] = now[EPOCH] == 0.0f ? 0.0f : OWN(signs, WEIGHTS, i);
-        total[k] = OWN(totals, WEIGHTS + 1, i);
+        kept[i] = OWN(best, WEIGHTS, i);
+        WEIGHT(i) = now[EPOCH] == 0.0f ? kept[i] : OWN(weights, WEIGHTS, i);
+        step[i] = now[EPOCH] == 0.0f ? first_step : OWN(steps, WEIGHTS, i);
+        sign[i] = now[EPOCH] == 0.0f ? 0.0f : OWN(signs, WEIGHTS, i);
+        total[i] = OWN(totals, WEIGHTS + 1, i);
     }
     if (!IN_REGISTERS) staged[LANE] = 1.0f;  // what a bias reads
     BARRIER();
@@ -76,7 +78,7 @@ KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_
 #endif
             cost = lane_sum(cost);
             total_cost = start ? total_cost + cost : cost;
-            FOR_OWN_WEIGHTS total[k] = start ? total[k] + part[k] : part[k];
+            FOR_OWN_WEIGHTS total[i] = start ? total[i] + part[k] : part[k];
         }
         // The same barriers are met whether or not this launch ends the epoch.
         float squares = 0.0f, better, undoing;
@@ -86,19 +88,22 @@ KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_
             JUDGE(now, error, better, undoing);
             FOR_OWN_WEIGHTS {
                 const float w = WEIGHT(i);
-                const float g = total[k] * now[SCALE] + (i < DECAYED ? now[DECAY] * w : 0.0f);
-                kept[k] = better != 0.0f ? w : kept[k];
-                WEIGHT(i) = w + rprop_move(g, &step[k], &sign[k], undoing, RPROP_VALUES);
+                const float g = total[i] * now[SCALE] + (i < DECAYED ? now[DECAY] * w : 0.0f);
+                kept[i] = better != 0.0f ? w : kept[i];
+                float own_step = step[i], own_sign = sign[i];
+                WEIGHT(i) = w + rprop_move(g, &own_step, &own_sign, undoing, RPROP_VALUES);
+                step[i] = own_step;
+                sign[i] = own_sign;
             }
         }
         BARRIER();
     }
     FOR_OWN_WEIGHTS {
         OWN(weights, WEIGHTS, i) = WEIGHT(i);
-        OWN(best, WEIGHTS, i) = kept[k];
-        OWN(steps, WEIGHTS, i) = step[k];
-        OWN(signs, WEIGHTS, i) = sign[k];
-        OWN(totals, WEIGHTS + 1, i) = total[k];
+        OWN(best, WEIGHTS, i) = kept[i];
+        OWN(steps, WEIGHTS, i) = step[i];
+        OWN(signs, WEIGHTS, i) = sign[i];
+        OWN(totals, WEIGHTS + 1, i) = total[i];
     }
     if (IS_FIRST_LANE) {
         OWN(totals, WEIGHTS + 1, WEIGHTS) = total_cost;

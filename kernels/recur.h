@@ -1,5 +1,6 @@
 // What both directions through time share. A work-group of TEAMS teams takes one block of rows of
-// one member through all the steps, and its teams share out the units.
+// one member through all the steps, and its teams share out the units. A GPU uses this shape
+// only for layers too large for recur_rows.h.
 
 #define SUMS (GATES * UNITS)
 #define TEAM (THREAD / LANES)

@@ -3,12 +3,13 @@
     // enough work-groups of a small product; their work-items then split k into SLICES.
 #define SIDE (TILE / 4)
 #define SLICES (256 / (SIDE * SIDE))
-#define DEPTH (16 * SLICES)
+#define SLICE_DEPTH (TILE == 16 ? 8 : 16)
+#define DEPTH (SLICE_DEPTH * SLICES)
 #define PITCH (TILE + 4)
 #define FETCHES (TILE * DEPTH / 256)
 // Neighbouring work-items fetch neighbouring addresses, whichever way an operand runs.
-#define OUTER(inwards, f) (inwards ? (THREAD + 256 * (f)) / DEPTH : (THREAD + 256 * (f)) % TILE)
-#define INNER(inwards, f) (inwards ? (THREAD + 256 * (f)) % DEPTH : (THREAD + 256 * (f)) / TILE)
+#define OUTER(inwards, f) (inwards ? THREAD / DEPTH + 256 / DEPTH * (f) : THREAD % TILE)
+#define INNER(inwards, f) (inwards ? THREAD % DEPTH : THREAD / TILE + 256 / TILE * (f))
 #define FETCH(k)                                                                                  \
     UNROLL for (int f = 0; f < FETCHES; ++f) {                                                    \
         const int a = left_tile * TILE + OUTER(LEFT_RUNS_INWARDS, f);                             \
@@ -32,9 +33,9 @@
         BARRIER();
         // The next stage's loads are in flight while this one is multiplied.
         FETCH(k + DEPTH)
-        for (int d = 0; d < 16; ++d) {
-            const float4 p = *(LOCAL const float4 *)(left + (slice * 16 + d) * PITCH + a0);
-            const float4 q = *(LOCAL const float4 *)(right + (slice * 16 + d) * PITCH + b0);
+        for (int d = 0; d < SLICE_DEPTH; ++d) {
+            const float4 p = *(LOCAL const float4 *)(left + (d * SLICES + slice) * PITCH + a0);
+            const float4 q = *(LOCAL const float4 *)(right + (d * SLICES + slice) * PITCH + b0);
             const float ps[4] = {p.x, p.y, p.z, p.w}, qs[4] = {q.x, q.y, q.z, q.w};
             UNROLL for (int a = 0; a < 4; ++a)
                 UNROLL for (int b = 0; b < 4; ++b) sums[a][b] += ps[a] * qs[b];
@@ -48,7 +49,7 @@
     for (int cell = THREAD; cell < TILE * TILE; cell += 256)
         UNROLL for (int s = 1; s < SLICES; ++s) staged[cell] += staged[s * TILE * TILE + cell];
 
-// Visits this work-item's share of the finished tile. b % LANES is its lane.
+// Visits this work-item's share of the finished tile.
 #define FOR_TILE(a, b, sum)                                                                      \
     float sum;                                                                                   \
     for (int cell = THREAD, a, b; cell < TILE * TILE && (sum = staged[cell],                     \

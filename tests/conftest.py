@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from support import open_device
+from support import CUDA, open_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,8 +22,6 @@ os.environ["ACCEL_BACKEND"] = "cpu"
 # A shell starts background jobs deaf to Ctrl-C, and the tests of it need to hear.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
-
 
 @pytest.fixture(params=["cpu", "native", "opencl", CUDA])
 def device(request):
@@ -31,9 +29,9 @@ def device(request):
     return open_device(request.param)
 
 
-@pytest.fixture(params=["cpu", "native", "opencl", "opencl-gpu-shape", CUDA])
+@pytest.fixture(params=["cpu", "native", "opencl", "opencl-gpu-shape", "emulated-cuda", CUDA])
 def any_shape(request):
-    """Each backend, and the GPU shape of the kernels on whatever runs OpenCL."""
+    """Each backend, and the kernels' GPU shape on whatever runs OpenCL and as emulated CUDA."""
     return open_device(request.param)
 
 

@@ -15,9 +15,9 @@ from accel.backends.opencl import OpenCLDevice
 from accel.bench.sources import Sources
 from accel.bench.work import Restarts, Training
 from accel.bench.workloads import select
+from accel.selftest.jobs import descended
 from accel.training.trainer import Trainer
 from support import EXACT, same
-from workloads import descended
 
 ROWS = 3
 

@@ -1,10 +1,13 @@
 """The devices, and the one comparison, that all tests use."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,16 +15,37 @@ import pytest
 from accel import BackendError, select_device
 from accel.backends import trials
 from accel.backends.cpu import CpuDevice
-from accel.backends.launch import KernelShape
+from accel.backends.device import Device
 
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 EXACT = CpuDevice(np.float64)
-H100 = KernelShape(gpu=True, lanes=32, units=132, local_bytes=49152)
 LANES = {"gpu-shape": 32, "16-lanes": 16, "8-lanes": 8, "4-lanes": 4}
 NO_PEER = "a peer is missing: install accel's extra [peers], and FANN's library"
 
 
 @cache
+def emulated_cuda():
+    """A copy of the CUDA backend's module whose CuPy is the stand-in, which it has as `cupy`."""
+    if sys.platform != "linux":
+        pytest.skip("CUDA is emulated only on Linux")
+    open_device("native")  # for its compiler
+    from emulated_cuda import cupy
+
+    spec = importlib.util.find_spec("accel.backends.cuda")
+    module, real = importlib.util.module_from_spec(spec), sys.modules.get("cupy")
+    sys.modules["cupy"] = cupy
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        del sys.modules["cupy"]
+        sys.modules.update({"cupy": real} if real else {})
+    return module
+
+
+@cache
 def _opened(name):
+    if name == "emulated-cuda":
+        return emulated_cuda().CudaDevice()
     backend, _, shape = name.partition("-")
     try:
         device = select_device(backend)
@@ -29,7 +53,11 @@ def _opened(name):
         if backend == "native" and trials.is_installed(backend):
             raise  # it needs nothing from the system
         return f"{str(error).splitlines()[0]} See docs/devices.md."
-    return type(device)(device.index, LANES[shape]) if shape else device
+    if shape:
+        # The number of cores also chooses among kernels, and tests must reach the same anywhere.
+        device = type(device)(device.index, LANES[shape])
+        device.shape = replace(device.shape, units=2)
+    return device
 
 
 def open_device(name):
@@ -40,22 +68,17 @@ def open_device(name):
     return device
 
 
-class _Collector(CpuDevice):
-    """Runs operations as numpy, and keeps the launches that they would make in a kernel shape."""
+def launches_of(job, device):
+    """What a job launches."""
+    launches = []
 
-    def __init__(self, shape):
-        super().__init__()
-        self.kernel_shape, self.launches = shape, []
+    def lower(operations):
+        launches.extend(own := Device.lower(device, operations))
+        return own
 
-    def record(self, operations):
-        self.launches += [launch for op in operations for launch in op.launches(self.kernel_shape)]
-        return super().record(operations)
-
-
-def launches_of(job, shape):
-    device = _Collector(shape)
-    job(device)
-    return device.launches
+    with mock.patch.object(device, "lower", lower):
+        job(device)
+    return launches
 
 
 def require_program(name, package):

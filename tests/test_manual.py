@@ -1,6 +1,7 @@
 """The examples, and the code and commands in the manual, run as they stand."""
 
 import io
+import json
 import re
 import runpy
 import shlex
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from accel.cli import rpn
+from accel.cli.main import parser
 
 ROOT = Path(__file__).parents[1]
 PRINTS = {
@@ -59,3 +61,13 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, accel_command, monkeypat
             elif words[:1] == ["printf"] and words[2:4] == ["|", "rpn"]:
                 monkeypatch.setattr("sys.stdin", io.StringIO(words[1].replace("\\n", "\n")))
                 assert rpn.main(words[4:]) == 0
+
+
+def test_the_notebook_s_commands_are_ones_that_accel_takes():
+    cells = json.loads((ROOT / "examples" / "hosted_gpu.ipynb").read_text())["cells"]
+    lines = [line for cell in cells for line in cell["source"] if line.startswith("!accel")]
+    assert [parser().parse_args(shlex.split(line)[1:]).backend for line in lines] == [
+        "cuda",
+        ["cuda"],
+        "cuda",
+    ]

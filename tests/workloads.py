@@ -1,23 +1,16 @@
-"""Small jobs that between them launch every kernel, on awkward sizes and with several members.
+"""The jobs of the device check, and more, so that every variant of every kernel is launched.
 
-Each takes a device and gives arrays. They are held to float64 numpy on every device, run under
-Oclgrind, and compiled with NVRTC. A new kernel needs a job here.
+They are held to float64 numpy on every device, run under Oclgrind, and compiled with NVRTC.
 """
 
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from accel import Model, Net, Node, Recipe, train
+from accel import Net, Node, train
 from accel import layers as L
-from accel.data import Rows
-from accel.ops.descent import Descent
-from accel.ops.rprop import Rprop
-from accel.search.job import Job
-from accel.search.runner import Runner
-from accel.training.centres import lloyd
-from accel.training.gradient_check import Probe
-from accel.training.least_squares import moments
+from accel.backends.memory import Memory
+from accel.ops.dense import Product
+from accel.selftest.jobs import JOBS, gradients, model_and_rows, searched, trained
 from support import normal
 
 
@@ -33,6 +26,15 @@ def graph_with_a_cycle():
         L.Last(),
     ]
     return Net(2, nodes, sequence=True)
+
+
+def branches():
+    """Each branch but the last adds its gradient to what the next has left."""
+    layers = [L.Conv(2, 1), L.MaxPool(2), L.BatchNorm(), L.Dropout(0.5), L.Dense(2), L.Dense(2)]
+    nodes = [Node("stem", L.Conv(2, 1, activation="tanh"))]
+    for n, layer in enumerate(layers):
+        nodes += [Node(f"branch{n}", layer, "stem"), Node(f"end{n}", L.Dense(2, bias=False))]
+    return Net((1, 2, 4), [*nodes, Node("all", L.Sum(), [f"end{n}" for n in range(len(layers))])])
 
 
 # name: (net, rows)
@@ -58,7 +60,7 @@ NETS = {
                 L.Conv(3, (2, 3), padding="same", bias=False),
                 L.BatchNorm("leaky_relu"),
                 L.MaxPool(3, 2),
-                L.Conv(5, 2, stride=(1, 2), padding=(1, 0, 2, 1)),
+                L.Conv(5, 2, stride=(1, 2), padding=(1, 0, 2, 1), bias=False),
                 L.Softmax(per_map=True),
             ],
         ),
@@ -81,83 +83,59 @@ NETS = {
         19,
     ),
     "large recurrent": (Net(2, [L.GRU(33, True), L.LSTM(2)], sequence=True), 2),
+    "branches": (branches(), 5),
     "cycle": (graph_with_a_cycle(), 5),
     "rbf": (Net(2, [L.Rbf(17), L.GaussianNoise(0.2, clipped=True), L.Rbf(3)]), 19),
 }
-STEPS = 4
 
 
-def model_and_rows(net, rows, members=2, loss=None, steps=STEPS):
-    """A model away from its starting zeros, and weighted rows with a missing target."""
-    model = Model(net, loss, members=members, seed=3)
-    model.weights += 0.1 * np.tanh(normal(*model.weights.shape))
-    random = np.random.default_rng(1)
-    x = normal(rows, *[steps] * net.sequence, *net.input_shape, seed=2)
-    y = random.random((rows, *[steps] * net.timed[net.output], net.outputs), np.float32)
-    y[1:2] = np.nan
-    lengths = random.integers(1, steps + 1, rows) if net.sequence else None
-    return model, Rows(x, y, random.random(rows, np.float32) + 0.5, lengths)
+def stepped(net, rows, device, **options):
+    """The change that one step of training makes to each tensor."""
+    model, data = model_and_rows(net, rows, **options)
+    start, model.backend = model.weights.copy(), device
+    history = train(model, data, optimizer="sgd", schedule="constant", lr=30.0, batch=0, epochs=1)
+    change = model.weights - start
+    return [*(change[:, slot.span] for slot in net.slots.values()), history.train_losses]
 
 
-def gradients(net, rows, device, **options):
-    model, rows = model_and_rows(net, rows, **options)
-    probe = Probe(model, rows, device)
-    return [probe.gradients(model.weights), probe.losses(model.weights)]
-
-
-def trained(device, **settings):
-    model = Model(Net(17, [L.Dense(3, "softmax")]), members=2, backend=device)
-    pixels = np.random.default_rng(0).integers(0, 256, (37, 17), dtype=np.uint8)
-    rows = Rows(pixels, np.eye(3, dtype=np.float32)[pixels[:, 0] % 3])
-    history = train(model, rows, recipe=Recipe(epochs=3, weight_decay=(0, 0.1), **settings))
-    return [model.weights, history.train_losses, model.outputs(rows)]
-
-
-def descended(job, device, restarts, **options):
-    """The outcomes of a range of restarts."""
-    runner = Runner(job, device, restarts, **options)
-    outcomes = runner.poll()
-    while len(outcomes) < len(restarts):
-        outcomes += runner.poll()
-    return outcomes
-
-
-def searched(net, rows, device, **options):
+def predicted(net, rows, device):
     model, data = model_and_rows(net, rows)
-    descent = Descent(Rprop("irprop+"), first_step=0.1, epochs=4)
-    job = Job(net, model.loss, data, descent, cells=[(0.01, 1), (0, -1)], folds=np.arange(rows) % 3)
-    outcomes = descended(job, device, range(3), slots=2, **options)
-    return [outcomes.errors, outcomes.weights]
+    model.backend = device
+    return [model.outputs(data)]
 
 
-def mostly_zeros(device):
-    model = Model(Net(40, [L.Dense(101, "tanh"), L.Dense(1)]), backend=device)
-    x = normal(70, 40) * (normal(70, 40, seed=1) > 1.8)
-    train(model, x, x[:, 0], optimizer="sgd", lr=0.1, epochs=1)
-    return [model.weights]
+def added_products(device):
+    """One row's products onto what is there: forwards with no bias, and backwards with one."""
+    memory = Memory(device)
+    x, y = memory.tensor(1, 1, 70, 1), memory.tensor(1, 1, 90, 1)
+    weights, bias = memory.holding(normal(1, 70, 90)), memory.holding(normal(1, 70, seed=1))
+    x.write(normal(70, 1, seed=2))
+    y.write(normal(90, 1, seed=3))
+    forwards = Product(input=x, weights=weights, output=y, accumulate=True)
+    device.record([forwards, replace(forwards, input=y, output=x, bias=bias, transposed=True)])()
+    return [x.read(), y.read()]
 
 
-def clustered(device):
-    rows = Rows(normal(35, 2), normal(35, 1, seed=1), np.linspace(0, 2, 35, dtype=np.float32))
-    points = lloyd(rows, rows.x[:3], 4, 2, device)
-    sums = moments(points, np.zeros(3), rows, rows.weight.astype(float), device)
-    return [points, sums.uu, sums.ut]
-
-
-WORKLOADS = {name: partial(gradients, *case) for name, case in NETS.items()} | {
+WORKLOADS = {f"{kind} {n}": job for kind in JOBS for n, job in enumerate(JOBS[kind], 1)}
+WORKLOADS |= {name: partial(gradients, *case) for name, case in NETS.items()}
+WORKLOADS |= {
     "wide": partial(gradients, Net(3, [L.Dense(1030)]), 2, members=1),
-    "sparse": mostly_zeros,
-    "thin": partial(gradients, Net(2, [L.Dense(19, "tanh"), L.Dense(67)]), 1),
+    "many inputs": partial(gradients, Net(131, [L.Dense(130, "tanh"), L.Dense(130)]), 3, members=1),
+    "many layers": partial(gradients, Net(2, [L.Dense(2, "tanh")] * 7), 530, members=1),
+    "output layer": partial(stepped, Net(2, [L.Dense(35), L.Dense(2, bias=False)]), 33),
     "long sequence": partial(gradients, Net(1, [L.GRU(2)], sequence=True), 2, steps=27),
-    "split sums": partial(gradients, Net(2, [L.Dense(1)]), 530),
-    "fused": partial(searched, Net(3, [L.Dense(5, "tanh"), L.Dense(3, "softmax")]), 37),
-    "fused, larger": partial(searched, Net(9, [L.Dense(13, "sigmoid"), L.Dense(1)]), 33),
-    "fused, by rows": partial(searched, Net(2, [L.Dense(5, "tanh"), L.Dense(2)]), 101),
-    "fused, few rows": partial(searched, Net(2, [L.Dense(2, "sigmoid")]), 5),
-    "layered search": partial(searched, Net(2, [L.Dense(1)]), 5, layered=True),
-    "k-means and moments": clustered,
-    "adam": partial(trained, batch=10, lr=(0.01, 0.1), clip=0.3),
+    "prediction": partial(predicted, NETS["conv"][0], 3),
+    "added products": added_products,
+    "short row tiles": partial(searched, Net(2, [L.Dense(1)]), 130),
+    "adam": partial(trained, batch=10, lr=(0.01, 0.1)),
     "sgd": partial(trained, optimizer="sgd", batch=19, schedule="constant"),
     "adagrad": partial(trained, optimizer="adagrad", batch=19),
     "irprop+": partial(trained, optimizer="irprop+", lr=0.5),
+}
+
+# These reach shapes that only large layers take on a large GPU, and are too slow for Oclgrind.
+LARGE_WORKLOADS = {
+    "64-wide tiles": partial(gradients, Net(3, [L.Dense(1050), L.Dense(1040)]), 1000, members=1),
+    "many sequences": partial(gradients, Net(2, [L.GRU(5), L.Dense(1)], sequence=True), 530),
+    "weights off chip": partial(gradients, Net(2, [L.LSTM(70)], sequence=True), 2, members=1),
 }

@@ -10,11 +10,15 @@ from functools import cache
 from accel.backends import trials
 from accel.backends.cpu import CpuDevice
 from accel.backends.device import Device, DriverDevice
+from accel.backends.kinds import BASIC_KIND, KINDS, kinds_of
 from accel.errors import BackendError, unknown
 
 BACKENDS = ("auto", "cuda", "opencl", "native", "cpu")
 REMEDIES = {
-    "cuda": "CUDA needs an NVIDIA GPU, its driver, and accel's extra [cuda12] or [cuda13]",
+    "cuda": (
+        "CUDA needs an NVIDIA GPU, its driver, and accel's extra [cuda12] or [cuda13]. Cards "
+        "before sm_75, such as the V100 and the GTX 1080, need [cuda12] whatever nvidia-smi shows"
+    ),
     "opencl": "OpenCL needs accel's extra [opencl], and your GPU's own OpenCL driver",
     "native": "The native backend needs accel's extra [native], which is part of [all]",
 }
@@ -47,31 +51,61 @@ def _listed(backend: str, refresh: bool = False) -> list[Candidate]:
         return [Candidate(backend, None, "", reason=f"{trials.PACKAGES[backend]} is not installed")]
     if problem := DriverDevice.fork_problem(backend):
         return [Candidate(backend, None, "", reason=problem)]
-    found = trials.trial(backend, refresh=refresh)
+    found = trials.list_devices(backend, refresh)
     if not found.get("devices"):
         return [Candidate(backend, None, "", reason=found.get("problem", NO_DEVICE))]
     devices = [Candidate(backend, n, d["name"], d["gpu"]) for n, d in enumerate(found["devices"])]
     return sorted(devices, key=lambda device: not device.gpu)
 
 
-def _tested(candidate: Candidate, refresh: bool = False) -> Candidate:
+def _first_problem(results: dict[str, trials.Result]) -> str | None:
+    return next((result["problem"] for result in results.values() if "problem" in result), None)
+
+
+def _tested(candidate: Candidate, refresh: bool = False, for_auto: bool = False) -> Candidate:
+    """A named device need only pass the basic check now, and each other kind's when it is used.
+
+    `auto` takes no device that has failed any. It checks a GPU in full, since drivers differ. On
+    a CPU that would cost every new user several times the compiling that the first net needs.
+    """
     if candidate.backend == "cpu" or not candidate.usable:
         return candidate
-    result = trials.trial(candidate.backend, candidate.index, refresh)
-    return replace(candidate, reason=result.get("problem"))
+    place = candidate.backend, candidate.index or 0
+    known = trials.remembered_checks(*place) if for_auto else {}
+    failed = [kind for kind, result in known.items() if "problem" in result]
+    kinds = KINDS if for_auto and candidate.gpu else dict.fromkeys([BASIC_KIND, *failed])
+    return replace(candidate, reason=_first_problem(trials.check(*place, list(kinds), refresh)))
+
+
+def _in_order(only: str, refresh: bool) -> Iterator[Candidate]:
+    opencl_cpus: list[Candidate] = []
+    for backend in BACKENDS[1:] if only == "auto" else [only]:
+        if backend == "cpu":
+            yield from opencl_cpus
+        for candidate in _listed(backend, refresh):
+            if only == "auto" and backend == "opencl" and candidate.usable and not candidate.gpu:
+                opencl_cpus.append(candidate)
+            else:
+                yield candidate
 
 
 def candidates(refresh: bool = False, only: str = "auto") -> Iterator[Candidate]:
     """Every device, in the order in which `auto` takes them. Each is tested when it is reached."""
-    opencl_cpus = []
-    for backend in BACKENDS[1:] if only == "auto" else [only]:
-        for candidate in _listed(backend, refresh):
-            if only == "auto" and backend == "opencl" and candidate.usable and not candidate.gpu:
-                opencl_cpus.append(candidate)
-                continue
-            if backend == "cpu":
-                yield from (_tested(device, refresh) for device in opencl_cpus)
-            yield _tested(candidate, refresh)
+    return (_tested(candidate, refresh, only == "auto") for candidate in _in_order(only, refresh))
+
+
+def check_device(
+    backend: str | None = None, index: int | None = None
+) -> tuple[Candidate, dict[str, str | None]]:
+    """The first such device that a driver lists, and its problem with each kind of kernel."""
+    name = _backend_name(backend)
+    for candidate in _in_order(name, refresh=True):
+        if candidate.usable and index in (None, candidate.index):
+            results = trials.check(candidate.backend, candidate.index or 0, list(KINDS), True)
+            skipped = {"problem": "not tried, since the driver hung"}
+            return candidate, {kind: results.get(kind, skipped).get("problem") for kind in KINDS}
+    select_device(name, index)  # raises with the reason and the remedy
+    raise BackendError(f"{name} has no device {index}")
 
 
 def fastest_devices(backend: str | None = None) -> list[Candidate]:
@@ -114,7 +148,22 @@ def open_unchecked(backend: str, index: int) -> Device:
     return CpuDevice()
 
 
-_opened = cache(open_unchecked)
+@cache
+def _opened(backend: str, index: int) -> Device:
+    """A device that checks each kind of kernel before it first runs one."""
+    device, passed = open_unchecked(backend, index), {BASIC_KIND}
+
+    def check_kernels(kernels: set[str]) -> None:
+        if kinds := [kind for kind in kinds_of(kernels) if kind not in passed]:
+            if problem := _first_problem(trials.check(backend, index, kinds)):
+                raise BackendError(
+                    f"cannot run this net on {backend}: {problem}. Run it again with the backend "
+                    "auto, which now passes over this device, or see `accel devices --check`"
+                )
+            passed.update(kinds)
+
+    device.check_kernels = check_kernels
+    return device
 
 
 def _open(candidate: Candidate) -> Device:
@@ -127,24 +176,20 @@ def _open(candidate: Candidate) -> Device:
         ) from error
 
 
-def _named(backend: str, index: int | None, refresh: bool = False) -> Device:
+def _named(backend: str, index: int | None) -> Device:
     if problem := DriverDevice.fork_problem(backend):
         raise BackendError(f"cannot use {backend}: {problem}")
-    found = _listed(backend, refresh)
+    if backend != "cpu" and trials.is_installed(backend):
+        trials.forget_failures(backend)  # whoever names a backend may have mended it
+    found = _listed(backend)
     wanted = [c for c in found if index is None or c.index in (index, None)]
-    reason = "there is no such device"
-    for candidate in wanted:
-        if (tested := _tested(candidate, refresh)).usable:
-            return _open(tested)
-        reason = tested.reason or reason
     if not wanted:
         choices = ", ".join(f"{c.index} ({c.name})" for c in found)
         raise BackendError(f"{backend} has no device {index}; choose from {choices}")
-    if not refresh and trials.is_installed(backend):
-        remembered = trials.trial(backend, wanted[-1].index).get("remembered")
-        if remembered and "did not answer" not in reason:  # the fault may have been mended
-            return _named(backend, index, refresh=True)
-    raise BackendError(f"cannot use {backend}: {reason}.\n{REMEDIES[backend]}.")
+    for candidate in wanted:
+        if (tested := _tested(candidate)).usable:
+            return _open(tested)
+    raise BackendError(f"cannot use {backend}: {tested.reason}.\n{REMEDIES[backend]}.")
 
 
 def _first_working() -> Device:

@@ -6,10 +6,13 @@ from typing import Any
 
 import cupy
 import numpy as np
+from numpy.typing import DTypeLike
 
 from accel.backends.device import DriverDevice, Operation, Program
 from accel.backends.launch import GPU_LANES, KernelShape
 from accel.errors import BackendError
+
+OLDEST_FOR_CUDA_13 = (7, 5)
 
 
 def _describe(index: int) -> dict[str, Any]:
@@ -22,6 +25,43 @@ def list_devices() -> list[dict[str, Any]]:
     return [_describe(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
 
 
+class _GpuArray:
+    """As much of CuPy's array as rows need. CuPy computes on the current device, and each of
+    these methods first makes that the array's own.
+    """
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.shape, self.dtype = values.shape, values.dtype
+        self.ndim, self.size = values.ndim, values.size
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.values.__dlpack_device__()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> "_GpuArray":
+        with self.values.device:
+            return _GpuArray(self.values[index])
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> "_GpuArray":
+        with self.values.device:
+            return _GpuArray(self.values.astype(dtype, copy=copy))
+
+    def min(self) -> float:
+        with self.values.device:
+            return float(self.values.min())
+
+    def max(self) -> float:
+        with self.values.device:
+            return float(self.values.max())
+
+    def get(self) -> np.ndarray:
+        with self.values.device:
+            return self.values.get()
+
+
 class CudaDevice(DriverDevice):
     """An NVIDIA GPU."""
 
@@ -31,6 +71,12 @@ class CudaDevice(DriverDevice):
         super().__init__()
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.index, self.name = index, properties["name"].decode()
+        capability = properties["major"], properties["minor"]
+        if capability < OLDEST_FOR_CUDA_13 and cupy.cuda.nvrtc.getVersion()[0] >= 13:
+            raise BackendError(
+                f"{self.name} is sm_{capability[0]}{capability[1]}, and CUDA 13 starts at sm_75; "
+                "uninstall cupy-cuda13x, and install accel's extra [cuda12]"
+            )
         self.shape: KernelShape = KernelShape(
             True, GPU_LANES, properties["multiProcessorCount"], properties["sharedMemPerBlock"]
         )
@@ -44,6 +90,12 @@ class CudaDevice(DriverDevice):
         # CuPy's context manager keeps the device to return to, so threads cannot share one.
         return cupy.cuda.Device(self.index)
 
+    def available_bytes(self) -> int:
+        """Another job may hold most of the card. What CuPy's pool has kept is ours to use again."""
+        with self._current():
+            free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        return int(free) * 9 // 10
+
     def allocate(self, count: int, dtype: np.dtype) -> Any:
         try:
             with self._current(), self._stream:
@@ -56,20 +108,25 @@ class CudaDevice(DriverDevice):
             buffer[start : start + len(values)].set(values, stream=self._stream)
         self._stream.synchronize()
 
-    def adopt(self, array: Any) -> Any:
-        """Another library's array on a GPU as CuPy's, in the same memory."""
-        if isinstance(array, cupy.ndarray):
+    def adopt(self, array: Any) -> _GpuArray:
+        """Another library's array on a GPU, in the same memory."""
+        if isinstance(array, _GpuArray):
             return array
-        return cupy.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+        if isinstance(array, cupy.ndarray):
+            return _GpuArray(array)
+        with cupy.cuda.Device(array.__dlpack_device__()[1]):
+            return _GpuArray(
+                cupy.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+            )
 
-    def copy_in(self, buffer: Any, start: int, values: Any) -> None:
-        """`upload`, for CuPy's array of any shape, order and type. It stays off the host."""
+    def copy_in(self, buffer: Any, start: int, values: _GpuArray) -> None:
+        """`upload`, for an array of any shape, order and type. It stays off the host."""
         # The caller's stream may still be writing the values, and ours does not wait for it.
-        with values.device:
+        with values.values.device:
             cupy.cuda.get_current_stream().synchronize()
         with self._current(), self._stream:
             place = buffer[start : start + values.size].reshape(values.shape)
-            cupy.copyto(place, values, casting="unsafe")
+            cupy.copyto(place, values.values, casting="unsafe")
         self._stream.synchronize()
 
     def download(self, buffer: Any, start: int, count: int, dtype: np.dtype) -> np.ndarray:
@@ -80,7 +137,7 @@ class CudaDevice(DriverDevice):
         return cupy.RawModule(code=source).get_function(name)
 
     def record(self, operations: Sequence[Operation]) -> Program:
-        launches = [launch for op in operations for launch in op.launches(self.shape)]
+        launches = self.lower(operations)
         if not launches:
             return lambda: None
         with self._current():
@@ -102,6 +159,7 @@ class CudaDevice(DriverDevice):
             graph.launch(self._stream)
 
     def synchronize(self) -> None:
+        self.refuse_if_forked()
         self._stream.synchronize()
 
 

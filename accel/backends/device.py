@@ -45,11 +45,17 @@ class Device(ABC):
     real: np.dtype = np.dtype(np.float32)
     memory_bytes: int
     largest_buffer_bytes: int
+    check_kernels: Callable[[set[str]], None] | None = None
+    """Raises an error unless the device is known to run the named kernels rightly."""
 
     @property
     def is_gpu(self) -> bool:
         """Whether work is laid out for thousands of threads."""
         return self.shape is not None and self.shape.gpu
+
+    def available_bytes(self) -> int:
+        """The memory that a new job may take."""
+        return self.memory_bytes
 
     @abstractmethod
     def allocate(self, count: int, dtype: np.dtype) -> Any:
@@ -74,6 +80,14 @@ class Device(ABC):
     @abstractmethod
     def download(self, buffer: Any, start: int, count: int, dtype: np.dtype) -> np.ndarray:
         """A copy of `count` elements from `start`, once earlier work is done."""
+
+    def lower(self, operations: Sequence[Operation]) -> "list[Launch]":
+        """The operations as launches in this device's shape."""
+        assert self.shape is not None
+        launches = [launch for op in operations for launch in op.launches(self.shape)]
+        if self.check_kernels is not None:
+            self.check_kernels({launch.kernel for launch in launches})
+        return launches
 
     @abstractmethod
     def record(self, operations: Sequence[Operation]) -> Program:

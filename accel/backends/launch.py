@@ -1,4 +1,4 @@
-"""Kernel launches, and the source that CUDA and OpenCL both compile."""
+"""Kernel launches, and the source that every backend compiles."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -41,14 +41,19 @@ class KernelShape:
         return self.units * (16 if self.gpu else 4)
 
     def over_items(
-        self, kernel: str, items: int, arguments: Sequence[Argument], **constants: Any
+        self,
+        kernel: str,
+        items: int,
+        arguments: Sequence[Argument],
+        work: int = 0,
+        **constants: Any,
     ) -> "Launch":
         """A kernel whose teams share out `items`, which is passed as its first argument."""
         if self.gpu:
             groups, size = min(items, self.units * 256), self.lanes
         else:
             groups, size = min(items, self.units * 16), 1
-        return Launch(kernel, self, groups, size, (items, *arguments), constants)
+        return Launch(kernel, self, groups, size, (items, *arguments), constants, work)
 
     def span(self, vectors: int) -> tuple[int, int]:
         """Cut `vectors` cheap, like pieces of work into items: (vectors an item, items)."""
@@ -61,6 +66,8 @@ class Launch:
     """One run of the kernel in kernels/<kernel>.cl.
 
     Constants in capitals become #defines; the others fill the template's fragments.
+    RESIDENT_GROUPS asks CUDA for few enough registers that so many groups fit a multiprocessor.
+    `work` is the launch's multiply-adds, where it has products.
     """
 
     kernel: str
@@ -69,10 +76,16 @@ class Launch:
     group_size: int
     arguments: Sequence[Argument]
     constants: Mapping[str, Any]
+    work: int = 0
+
+    def all_constants(self) -> dict[str, Any]:
+        """Its own, over those that every kernel has."""
+        shared = {"GPU": self.shape.gpu, "LANES": self.shape.lanes, "GROUP_SIZE": self.group_size}
+        return {**shared, "RESIDENT_GROUPS": 1, **self.constants}
 
     def source(self, headers: Sequence[str] = ("dialect.h", "teams.h", "functions.h")) -> str:
-        """The whole text to compile, the same for both dialects."""
-        constants = {"GPU": self.shape.gpu, "LANES": self.shape.lanes, **self.constants}
+        """The whole text to compile, the same for every dialect."""
+        constants = self.all_constants()
         defines = {name: int(value) for name, value in constants.items() if name.isupper()}
         files = [*headers, f"{self.kernel}.cl"]
         return render("program.h", constants | {"defines": defines, "files": files})

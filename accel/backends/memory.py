@@ -170,6 +170,7 @@ class Memory:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.bytes = 0
+        self.limit = device.available_bytes()
 
     def _buffer(self, members: int, size: int, dtype: DTypeLike | None) -> tuple[Buffer, int]:
         device = self.device
@@ -178,8 +179,8 @@ class Memory:
         wanted = buffer.count * buffer.dtype.itemsize
         self.bytes += wanted
         largest = min(device.largest_buffer_bytes, members * MOST_ELEMENTS * buffer.dtype.itemsize)
-        if self.bytes > device.memory_bytes:
-            problem = f"{self.bytes / 1e9:,.1f} GB or more, of {device.memory_bytes / 1e9:,.1f} GB"
+        if self.bytes > self.limit:
+            problem = f"{self.bytes / 1e9:,.1f} GB or more, of {self.limit / 1e9:,.1f} GB available"
         elif wanted > largest:
             problem = f"{wanted / 1e9:,.1f} GB in one piece, past the {largest / 1e9:,.1f} GB limit"
         else:

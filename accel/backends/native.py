@@ -111,6 +111,6 @@ class NativeDevice(HostDevice):
         return partial(self.record_loop(operations), 1)
 
     def record_loop(self, operations: Sequence[Operation]) -> Loop:
-        recording = _Recording([launch for op in operations for launch in op.launches(self.shape)])
+        recording = _Recording(self.lower(operations))
         self._unlinked[recording] = None
         return partial(self._run, recording)

@@ -1,7 +1,8 @@
 """The `opencl` backend, through PyOpenCL."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +14,12 @@ from accel.backends.launch import GPU_LANES, KernelShape, Launch
 from accel.errors import BackendError
 
 BUILD_OPTIONS = ["-cl-std=CL1.2", "-cl-denorms-are-zero", "-w"]
+EXHAUSTED = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
+ZEROING_BYTES = 1 << 24
 # Some drivers log a line for every build, which is nothing that a user can act on.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
@@ -41,6 +48,17 @@ def list_devices() -> list[dict[str, object]]:
     ]
 
 
+def _usual_lanes(device: cl.Device) -> int:
+    """A GPU's shape for a GPU, though Mesa's rusticl says that each one emulates local memory."""
+    has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
+    if not device.type & cl.device_type.CPU and (
+        device.type & cl.device_type.GPU or has_local_memory
+    ):
+        return GPU_LANES
+    width = device.native_vector_width_float
+    return 16 if width >= 16 else 8 if width >= 8 else 4
+
+
 class OpenCLDevice(DriverDevice):
     """An OpenCL device. `lanes` overrides its kernel shape: 4, 8 or 16 for a CPU's, 32 a GPU's."""
 
@@ -48,12 +66,8 @@ class OpenCLDevice(DriverDevice):
 
     def __init__(self, index: int = 0, lanes: int | None = None) -> None:
         super().__init__()
-        device = _all_devices()[index]
-        if lanes is None:
-            # A device that emulates local memory gains nothing from tiles in it.
-            tiles = device.local_mem_type == cl.device_local_mem_type.LOCAL
-            width = device.native_vector_width_float
-            lanes = GPU_LANES if tiles else 16 if width >= 16 else 8 if width >= 8 else 4
+        self._device = device = _all_devices()[index]
+        lanes = lanes or _usual_lanes(device)
         self.index, self.name = index, device.name.strip()
         self.shape: KernelShape = KernelShape(
             lanes == GPU_LANES, lanes, device.max_compute_units, min(device.local_mem_size, 49152)
@@ -62,43 +76,63 @@ class OpenCLDevice(DriverDevice):
         if device.type & cl.device_type.CPU:
             self.memory_bytes = min(self.memory_bytes, host_memory_bytes() * 3 // 4)
         self.largest_buffer_bytes = device.max_mem_alloc_size
-        self._context = cl.Context([device])
-        self._own_queue = cl.CommandQueue(self._context)
+        with self._driver():
+            self._context = cl.Context([device])
+            self._queue = cl.CommandQueue(self._context)
         self._is_cpu = device.type == cl.device_type.CPU and not self.shape.gpu
         self._compile = lru_cache(maxsize=1024)(self._build)
 
-    @property
-    def _queue(self) -> cl.CommandQueue:
+    @contextmanager
+    def _driver(self) -> Iterator[None]:
+        """Around every call. A driver may allocate late, so any of them can run out of memory."""
         self.refuse_if_forked()
-        return self._own_queue
+        try:
+            yield
+        except cl.Error as error:
+            if error.code not in EXHAUSTED:
+                raise
+            raise BackendError(
+                f"{self} is out of memory or other resources "
+                f"({cl.status_code.to_string(error.code)}); use a smaller net or batch"
+            ) from error
 
     def allocate(self, count: int, dtype: np.dtype) -> cl.Buffer:
         size = count * dtype.itemsize
-        try:
+        with self._driver():
             buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
-            cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(1, np.uint32), 0, size).wait()
-        except cl.MemoryError as error:
-            raise BackendError(f"{self} is out of memory; use a smaller net or batch") from error
+        # clEnqueueFillBuffer is reported to misbehave on Apple silicon.
+        zeros = np.zeros(min(size, ZEROING_BYTES), np.uint8)
+        for start in range(0, size, len(zeros)):
+            self.upload(buffer, start, zeros[: size - start])
         return buffer
 
     def share(self, values: np.ndarray) -> cl.Buffer | None:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-        return cl.Buffer(self._context, flags, hostbuf=values) if self._is_cpu else None
+        with self._driver():
+            return cl.Buffer(self._context, flags, hostbuf=values) if self._is_cpu else None
 
     def upload(self, buffer: cl.Buffer, start: int, values: np.ndarray) -> None:
-        cl.enqueue_copy(self._queue, buffer, values, dst_offset=start * values.itemsize)
+        with self._driver():
+            cl.enqueue_copy(self._queue, buffer, values, dst_offset=start * values.itemsize)
 
     def download(self, buffer: cl.Buffer, start: int, count: int, dtype: np.dtype) -> np.ndarray:
         values = np.empty(count, dtype)
-        cl.enqueue_copy(self._queue, values, buffer, src_offset=start * dtype.itemsize)
+        with self._driver():
+            cl.enqueue_copy(self._queue, values, buffer, src_offset=start * dtype.itemsize)
         return values
 
     def _build(self, source: str) -> cl.Program:
-        self.refuse_if_forked()
         return cl.Program(self._context, source).build(BUILD_OPTIONS)
 
     def _bind(self, launch: Launch) -> tuple[cl.Kernel, tuple[int], tuple[int], list[object]]:
         kernel = cl.Kernel(self._compile(launch.source()), launch.kernel)
+        # A kernel that needs many registers may allow fewer work-items than its device does.
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        if launch.group_size > most:
+            raise BackendError(
+                f"{self} runs the kernel {launch.kernel} in work-groups of at most {most}, and it "
+                f"needs {launch.group_size}; use another backend"
+            )
         values = launch.values()
         for position, value in enumerate(values):
             kernel.set_arg(position, value)
@@ -106,14 +140,16 @@ class OpenCLDevice(DriverDevice):
         return kernel, (launch.groups * launch.group_size,), (launch.group_size,), values
 
     def record(self, operations: Sequence[Operation]) -> Program:
-        bound = [self._bind(launch) for op in operations for launch in op.launches(self.shape)]
+        with self._driver():
+            bound = [self._bind(launch) for launch in self.lower(operations)]
 
         def program() -> None:
-            queue = self._queue
-            for kernel, total, group, _ in bound:
-                cl.enqueue_nd_range_kernel(queue, kernel, total, group)
+            with self._driver():
+                for kernel, total, group, _ in bound:
+                    cl.enqueue_nd_range_kernel(self._queue, kernel, total, group)
 
         return program
 
     def synchronize(self) -> None:
-        self._queue.finish()
+        with self._driver():
+            self._queue.finish()

@@ -11,17 +11,23 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from accel.backends.host import host_cores
+from accel.backends.kinds import KINDS
 from accel.backends.launch import kernel_folder
 from accel.errors import AccelError
 from accel.files import cache_folder, replacing
 
-PACKAGES = {"cuda": "cupy", "opencl": "pyopencl", "native": "ziglang"}
+Result = dict[str, Any]
+
+PACKAGES = {"cuda": "cupy", "opencl": "pyopencl", "native": "ziglang", "cpu": "numpy"}
 LIST_SECONDS, TEST_SECONDS = 20.0, 120.0
+FURTHER_SECONDS = 30.0
+"""What a check gets for each kind of kernel after its first."""
 HANG_PAUSE_SECONDS = 600.0
 """A driver that has hung twice running is left alone this long, since each try costs a time-out."""
 FAILURE_SECONDS = 86400.0
@@ -63,7 +69,15 @@ def _fingerprint(backend: str) -> str:
     package = Path(spec.origin or "") if spec else Path()
     here = Path(__file__).parent
     vendors = [os.environ.get("OCL_ICD_VENDORS"), Path(sys.prefix, "etc/OpenCL/vendors")]
-    paths = [here, here.parent / "ops", kernel_folder(), package, *_DRIVER_FILES, *vendors]
+    paths = [
+        here,
+        here.parent / "ops",
+        here.parent / "selftest",
+        kernel_folder(),
+        package,
+        *_DRIVER_FILES,
+        *vendors,
+    ]
     facts: list[object] = [sys.executable, platform.node(), platform.release(), host_cores()]
     facts += [_stamps(Path(path)) for path in paths if path]
     facts += sorted((n, v) for n, v in os.environ.items() if n.startswith(_DRIVER_VARIABLES))
@@ -75,7 +89,8 @@ def _fingerprint(backend: str) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def _ask_child(arguments: list[str], seconds: float) -> dict[str, Any]:
+def _ask_child(arguments: list[str], names: Sequence[str], seconds: float) -> dict[str, Result]:
+    """The answers by name. A crash or a hang is the answer to the first that is missing."""
     seconds = float(os.environ.get("ACCEL_TRIAL_SECONDS") or seconds)
     # -P keeps a user's own numpy.py or accel/ in the current folder out of the child.
     command = [sys.executable, "-P", "-m", "accel.selftest", *arguments]
@@ -85,44 +100,89 @@ def _ask_child(arguments: list[str], seconds: float) -> dict[str, Any]:
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
-            errors="replace",
             timeout=seconds,
             env=os.environ | {"PYTHONPATH": places},
         )
-    except subprocess.TimeoutExpired:
-        return {"problem": f"the driver did not answer within {seconds:g} s", "hung": True}
-    with suppress(ValueError, IndexError):
-        if child.returncode == 0:
-            return dict(json.loads(child.stdout.splitlines()[-1]))
-    last_words = child.stderr.strip().rpartition("\n")[2][:200]
-    return {"problem": f"the driver crashed (exit status {child.returncode}) {last_words}".strip()}
+        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        problem = f"the driver crashed (exit status {child.returncode}) {last_words}".strip()
+        output, failure = child.stdout, dict[str, Any](problem=problem)
+    except subprocess.TimeoutExpired as late:
+        output = late.stdout or b""
+        failure = {"problem": f"the driver did not answer within {seconds:g} s", "hung": True}
+    lines = [json.loads(line) for line in output.splitlines() if line.startswith(b'{"answers"')]
+    answers = {line.pop("answers"): line for line in lines}
+    return answers | dict.fromkeys(names[len(answers) : len(answers) + 1], failure)
 
 
-def _seconds_to_remember(result: dict[str, Any], earlier: dict[str, Any]) -> float:
+def _seconds_to_remember(result: Result, earlier: Result) -> float:
     if "problem" not in result:
-        return math.inf
+        return FAILURE_SECONDS if result.get("devices") == [] else math.inf
     if result.get("hung"):
         return HANG_PAUSE_SECONDS if earlier.get("hung") else 0
     return 0 if _BUSY.search(result["problem"]) else FAILURE_SECONDS
 
 
-def trial(backend: str, index: int | None = None, refresh: bool = False) -> dict[str, Any]:
-    """List a backend's `devices`, or test one of them. A failure has a `problem`."""
-    what = "list" if index is None else str(index)
-    record = cache_folder() / "trials" / f"{backend}-{what}-{_fingerprint(backend)}.json"
-    earlier: dict[str, Any] = {}
-    with suppress(OSError, ValueError, TypeError):
-        earlier = dict(json.loads(record.read_text()))
-    if not refresh and time.time() < earlier.get("expires", 0):
-        return earlier | {"remembered": True}
-    if index is not None:
-        _log.info("first use of the %s backend here: compiling and testing its kernels", backend)
-    result = _ask_child([backend, what], LIST_SECONDS if index is None else TEST_SECONDS)
-    result["expires"] = time.time() + _seconds_to_remember(result, earlier)
-    with suppress(OSError, AccelError):  # without a cache, the next run only tries again
-        record.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
-        record.parent.mkdir(exist_ok=True)
-        with replacing(record) as draft:
-            draft.write_text(json.dumps(result))
-    return result
+class _Records:
+    """The results that are kept for one backend, as it is installed now."""
+
+    def __init__(self, backend: str, subject: str) -> None:
+        self._stem = f"{backend}-{_fingerprint(backend)}-{subject}"
+        self._folder = cache_folder() / "trials"
+
+    def _read(self, name: str) -> Result:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self._folder / f"{self._stem}-{name}.json").read_text()))
+        return {}
+
+    def current(self, names: Iterable[str]) -> dict[str, Result]:
+        """Those that have not expired."""
+        results = {name: self._read(name) for name in names}
+        return {name: r for name, r in results.items() if time.time() < r.get("expires", 0)}
+
+    def keep(self, results: dict[str, Result]) -> None:
+        with suppress(OSError, AccelError):  # without a cache, the next run only tries again
+            self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(exist_ok=True)
+            for name, result in results.items():
+                expires = time.time() + _seconds_to_remember(result, self._read(name))
+                with replacing(self._folder / f"{self._stem}-{name}.json") as draft:
+                    draft.write_text(json.dumps(result | {"expires": expires}))
+
+
+def forget_failures(backend: str) -> None:
+    """Have whatever failed tried again, unless it hung."""
+    for record in (cache_folder() / "trials").glob(f"{backend}-*.json"):
+        with suppress(OSError, ValueError):
+            result = json.loads(record.read_text())
+            if ("problem" in result or result.get("devices") == []) and not result.get("hung"):
+                record.unlink()
+
+
+def list_devices(backend: str, refresh: bool = False) -> Result:
+    """A backend's `devices`, or else a `problem`."""
+    records = _Records(backend, "all")
+    if refresh or not (results := records.current(["list"])):
+        records.keep(results := _ask_child([backend, "list"], ["list"], LIST_SECONDS))
+    return results["list"]
+
+
+def remembered_checks(backend: str, index: int) -> dict[str, Result]:
+    """The results of the kinds of kernel that have been checked on a device."""
+    return _Records(backend, str(index)).current(KINDS)
+
+
+def check(
+    backend: str, index: int, kinds: Sequence[str], refresh: bool = False
+) -> dict[str, Result]:
+    """Each kind's result on a device, up to any that hangs. A failure has a `problem`."""
+    records = _Records(backend, str(index))
+    results = {} if refresh else records.current(kinds)
+    while missing := [kind for kind in kinds if kind not in results]:
+        if any(result.get("hung") for result in results.values()):
+            break
+        _log.info("checking %s against numpy, once: %s kernels", backend, ", ".join(missing))
+        seconds = TEST_SECONDS + FURTHER_SECONDS * (len(missing) - 1)
+        answers = _ask_child([backend, str(index), *missing], missing, seconds)
+        records.keep(answers)
+        results |= answers
+    return results

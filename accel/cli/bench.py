@@ -1,4 +1,4 @@
-"""`accel bench run`, `compare` and `pretraining`."""
+"""`accel bench run`, `compare`, `kernels` and `pretraining`."""
 
 import argparse
 import os
@@ -45,6 +45,13 @@ def add_to(commands: options.Commands) -> None:
         help="fail if we are this much slower at anything in the last file than in the first",
     )
     options.add_json(parser)
+    summary = "show what a training step launches on an NVIDIA GPU, without one"
+    parser = options.add_command(own, "kernels", summary, kernels)
+    parser.add_argument(
+        "--arch", default="sm_90", help="sm_75 to sm_90; by default an H100's, sm_90"
+    )
+    parser.add_argument("--only", **listed, help="workloads; by default all that train")
+    options.add_json(parser)
     summary = "compare nets trained on a few labels, with and without pretraining"
     parser = options.add_command(own, "pretraining", summary, pretraining)
     add = parser.add_argument
@@ -56,6 +63,22 @@ def add_to(commands: options.Commands) -> None:
     add("--epochs", type=int, metavar="N", help="over the labelled images; default 200")
     options.add_backend(parser)
     parser.set_defaults(quiet=True)
+
+
+def kernels(arguments: argparse.Namespace) -> None:
+    from accel.bench.launches import report
+
+    result = report(arguments.arch, arguments.only or ())
+    if arguments.json:
+        print_json(result)
+        return
+    for name, launches in result["workloads"].items():
+        print(f"{name}: {len(launches)} launch(es)")
+        header = [key.replace("_", " ") for key in launches[0]]
+        print_table([list(launch.values()) for launch in launches], header)
+        print()
+    card = f"{result['card']}, {result['multiprocessors']} multiprocessors"
+    print(f"compiled for {result['arch']} ({card}); nothing was run")
 
 
 def pretraining(arguments: argparse.Namespace) -> None:

@@ -4,15 +4,47 @@ import argparse
 
 from accel.cli import options
 from accel.cli.console import print_json, print_table
+from accel.errors import AccelError
 
 
 def add_to(commands: options.Commands) -> None:
     parser = options.add_command(commands, "devices", "show where nets can run, and why not", run)
     parser.add_argument("--refresh", action="store_true", help="test the drivers again")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="run every kind of kernel on the first device, or the one named, against numpy",
+    )
+    options.add_backend(parser)
     options.add_json(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.check:
+        return _check(arguments)
+    if arguments.backend or arguments.device is not None:
+        raise AccelError("--backend and --device say what to check; add --check")
+    _list(arguments)
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from accel.backends.choice import check_device
+
+    device, problems = check_device(arguments.backend, arguments.device)
+    if arguments.json:
+        checks = [
+            {"name": kind, "ok": problem is None, "problem": problem}
+            for kind, problem in problems.items()
+        ]
+        print_json({"backend": device.backend, "device": device.name, "checks": checks})
+    else:
+        rows = [(kind, problem or "ok") for kind, problem in problems.items()]
+        print_table(rows, ["kernels", f"on {device.backend} ({device.name})"])
+    return int(any(problems.values()))
+
+
+def _list(arguments: argparse.Namespace) -> None:
     from accel.backends.choice import REMEDIES, candidates
 
     found = list(candidates(arguments.refresh))

@@ -64,7 +64,7 @@ class Rows:
 
     def density(self) -> float:
         """About what share of the inputs is not zero, from a few rows spread over all."""
-        if not isinstance(self.x, np.ndarray):
+        if on_gpu(self.x):
             return 1.0
         sample = self.x[:: max(1, len(self) // 61)]
-        return np.count_nonzero(sample) / sample.size
+        return float(np.count_nonzero(sample) / sample.size)

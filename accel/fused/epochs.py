@@ -20,7 +20,7 @@ CPU_TEAM_ROWS = 100
 NUMPY_ROWS = 1024
 """numpy's own runs, which divide those. BLAS has a faster path for small products."""
 CACHED_ELEMENTS = 1 << 20
-REGISTER_WEIGHTS = 128
+REGISTER_WEIGHTS = 96
 """The most weights whose gradients a GPU's lane keeps in registers."""
 
 
@@ -43,7 +43,9 @@ def by_team(wiring: Wiring, rows: int, shape: KernelShape) -> bool:
 def pays(wiring: Wiring, rows: int, shape: KernelShape | None) -> bool:
     """Whether fusing beats the layered way. A larger net's members spill out of the caches."""
     if shape is not None and shape.gpu and by_team(wiring, rows, shape):
-        local_bytes = 4 * (_staged_lines(wiring) * (GPU_LANES + 4) + wiring.weights + 2 * GPU_LANES)
+        local_bytes = 4 * (
+            _staged_lines(wiring) * (GPU_LANES + 4) + 5 * wiring.weights + 2 * GPU_LANES
+        )
         return wiring.weights <= 1024 and local_bytes <= shape.local_bytes
     return wiring.weights <= 4096 and wiring.cells <= 256
 
@@ -158,6 +160,7 @@ class Epochs(Op):
         ]
         if shape.gpu and by_team(wiring, self.rows, shape):
             constants |= {"TILE": 1, "STAGED_LINES": _staged_lines(wiring)}
+            constants["RESIDENT_GROUPS"] = 12 if wiring.cells <= 48 else 8
             constants["IN_REGISTERS"] = wiring.weights <= REGISTER_WEIGHTS
             arguments.append(memory.holding(np.array([wiring.synapses()]), np.int32))
             kernel, groups = "population_by_group", members
@@ -173,6 +176,16 @@ class Epochs(Op):
             arguments.append(memory.tensor(1, 1, wiring.weights, members))
             kernel, groups = "population_by_lane", self.status.blocks
         size = shape.lanes if shape.gpu else 1
-        return [
-            Launch(kernel, shape, groups, size, arguments + self.descent.arguments(), constants)
-        ]
+        arguments += self.descent.arguments()
+        return [Launch(kernel, shape, groups, size, arguments, constants, self._epoch_work())]
+
+    def _epoch_work(self) -> int:
+        """Each weight has a product forwards, one for its gradient, and perhaps one backwards."""
+        wiring = self.wiring
+        products = sum(
+            (3 if run.learns else 2) * run.count * bundle.size
+            for bundle in wiring.bundles
+            for run in wiring.runs(bundle)
+            if bundle.weights is not None
+        )
+        return self.status.rows * self.rows * products

@@ -12,8 +12,8 @@ from accel.errors import DataError
 from accel.layers.layer import shape_text
 from accel.layers.net import Net
 from accel.layers.plan import Plan
-from accel.ops.clock import Tick, Time, batch_start
-from accel.ops.gather import Gather
+from accel.ops.clock import Time, batch_start
+from accel.ops.gather import MAX_GROUPS, Gather
 from accel.ops.operation import Op
 from accel.randomness import fold, half_bits, permutation, purpose, seed_key
 
@@ -102,7 +102,8 @@ class Feed:
             for source, tensor in sources
         ]
         pairs = tuple(zip(self._tables, [tensor for _, tensor in sources], strict=True))
-        self.operations: list[Op] = [Tick(plan.clock), Gather(plan.clock, pairs)]
+        self._steps_done = plan.memory.array(1, MAX_GROUPS, dtype=np.uint32)
+        self.operations: list[Op] = [Gather(plan.clock, self._steps_done, pairs)]
         self.streamed = self._capacity < len(rows)
         tables = zip(self._tables, self._sources, strict=True)
         self._copied = [(t, source) for t, source in tables if self.streamed or not t.share(source)]
@@ -116,7 +117,7 @@ class Feed:
         widths = [source[0].size for source in self._sources]
         sizes = [1 if s.dtype == np.uint8 else device.real.itemsize for s in self._sources]
         row_bytes = sum(width * size for width, size in zip(widths, sizes, strict=True))
-        room = min((device.memory_bytes - memory.bytes) // 2, device.largest_buffer_bytes - 4096)
+        room = min((memory.limit - memory.bytes) // 2, device.largest_buffer_bytes - 4096)
         fitting = min(min(room, most_bytes or room) // row_bytes, MOST_ELEMENTS // max(widths))
         return min(self.rows, max(fitting, self._plan.rows))
 
@@ -168,6 +169,7 @@ class Feed:
         elif self._shuffle:
             time[Time.SHUFFLE_BITS] = half_bits(self.rows)
         self._plan.clock.write(time)
+        self._steps_done.write(self.step)
         self._clock_set = True
 
     def run(self, program: Program, steps: int) -> None:

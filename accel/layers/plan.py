@@ -10,9 +10,12 @@ from accel.backends.memory import Array, Memory, Tensor
 from accel.layers.net import INPUT, Net, Node, Stage
 from accel.layers.site import Site
 from accel.ops.clock import Time
+from accel.ops.convolve import Correlate
 from accel.ops.costs import Loss, objectives
+from accel.ops.dense import Outer
 from accel.ops.elementwise import Activate, Slope
 from accel.ops.functions import SOFTMAX, function_of
+from accel.ops.gradients import Gradients
 from accel.ops.loss import Score
 from accel.ops.operation import Op, fuse
 from accel.ops.reduce import Copy, clear
@@ -58,6 +61,7 @@ class Plan:
         self.scratch: dict[tuple[str, str], Array] = {}
         self.carried: dict[Tensor, Tensor] = {}
         self._claimed: set[Array] = set()
+        self._postponed: list[Outer | Correlate] = []
         self._order = [node for stage in net.stages for node in stage.nodes]
         self.values = {INPUT: self._tensor(INPUT, members=1)}
         self.sums = dict(self.values)
@@ -197,6 +201,15 @@ class Plan:
             return [Copy(site.delta, gradient, keep=float(adding))]
         return node.layer.backward(site)
 
+    def _postpone(self, operations: list[Op]) -> list[Op]:
+        """A GPU takes the gradients that nothing else depends on together, at the end."""
+        plain = [op for op in operations if isinstance(op, Outer | Correlate)]
+        tied = any(node.layer.shares_with for node in self._order)
+        if tied or len(plain) < len(operations) or not self.memory.device.is_gpu:
+            return operations
+        self._postponed += plain
+        return []
+
     def _stage_backward(self, stage: Stage, scored: bool) -> list[Op]:
         sites = [Site(self, node) for node in reversed(stage.nodes) if node.name in self.deltas]
 
@@ -205,7 +218,7 @@ class Plan:
 
         def parameters(site: Site) -> list[Op]:
             learns = site.node.rate or site.node.layer.shares_with
-            return site.node.layer.gradients(site) if learns else []
+            return self._postpone(site.node.layer.gradients(site)) if learns else []
 
         if not stage.stepwise:
             # The input's gradient comes last, next to the slope that it can take over.
@@ -228,9 +241,10 @@ class Plan:
 
     def backward(self, scored: bool = True) -> list[Op]:
         """From the gradient at the output, in `deltas`, to `gradients`."""
-        self._claimed = {self.deltas[self.net.output]}
+        self._claimed, self._postponed = {self.deltas[self.net.output]}, []
         stages = reversed(self.net.stages)
-        return fuse(op for stage in stages for op in self._stage_backward(stage, scored))
+        operations = fuse(op for stage in stages for op in self._stage_backward(stage, scored))
+        return [*operations, Gradients(tuple(self._postponed))] if self._postponed else operations
 
     def carry(self) -> list[Op]:
         """Make the next pass go on from where this one ended. Lower `forward` first."""

@@ -8,7 +8,7 @@ from accel.backends.memory import Array, Tensor, ceil_div, even_tile
 from accel.ops import convolve_blas
 from accel.ops.epilogue import Finishing
 from accel.ops.operation import Op
-from accel.ops.reduce import partial_sums
+from accel.ops.reduce import PartialSums, adding_launches, partial_sums
 from accel.ops.window import Window, as_maps
 
 Taps = list[tuple[int, list[tuple[int, int]]]]
@@ -62,10 +62,15 @@ def _register_tile(channels: int, width: int, step: int, registers: int) -> tupl
     return max((tile for tile in tiles if (tile[0] + 1) * tile[1] + 2 <= registers), key=worth)
 
 
+def _work(weights: Array, window: Window, maps: Tensor) -> int:
+    return maps.members * maps.steps * maps.rows * weights.size * window.small[0] * window.small[1]
+
+
 def _channel_constants(weights: Array, window: Window) -> dict[str, int]:
     return window.constants() | {
         "LARGE_CHANNELS": weights.shape[0],
         "SMALL_CHANNELS": weights.shape[3],
+        "RESIDENT_GROUPS": 16,
     }
 
 
@@ -103,16 +108,19 @@ class Convolve(Finishing):
         window, output, transposed = self.window, self.output, self.transposed
         height, width = window.large if transposed else window.small
         channels = self.weights.shape[0 if transposed else 3]
-        # A GPU gains more from many teams than from large tiles.
-        registers = 22 if shape.gpu else shape.registers
         step = window.stride[1] if transposed else 1
-        tall, wide = _register_tile(channels, width, step, registers)
-        tiles = height * ceil_div(channels, tall) * ceil_div(width, wide)
+        # A GPU gains more from many teams than from large tiles. The sums are the same for any.
+        for registers in (22, 14, 9) if shape.gpu else (shape.registers,):
+            tall, wide = _register_tile(channels, width, step, registers)
+            tiles = height * ceil_div(channels, tall) * ceil_div(width, wide)
+            if output.members * output.blocks * tiles >= shape.busy_teams // 3:
+                break
         arrays = [self.input, self.weights, self.bias or self.weights, self.slope_values, output]
         launch = shape.over_items(
             "convolve",
             output.members * output.blocks * tiles,
             [output.blocks, *arrays],
+            _work(self.weights, window, output),
             **_channel_constants(self.weights, window),
             **self.epilogue(),
             TRANSPOSED=transposed,
@@ -149,7 +157,8 @@ class Correlate(Op):
         for array, sums in results:
             array.data[...] = array.data + sums if self.accumulate else sums
 
-    def launches(self, shape: KernelShape) -> list[Launch]:
+    def summing(self, shape: KernelShape) -> tuple[Launch, list[PartialSums]]:
+        """The launch, and the partial sums that it leaves."""
         window, (sources, tall, wide, channels) = self.window, self.gradient.shape
         taps = even_tile(wide, 5)
         # The last tile overlaps its neighbour, so a tile that divides the channels may do less.
@@ -165,19 +174,22 @@ class Correlate(Op):
             # Long enough to pay for adding up the lanes, and short enough to stay in the cache.
             splits = min(ceil_div(lines * window.small[1], 512), 64)
         splits = min(splits, lines)
-        (gradient, bias), adding = partial_sums(
-            shape, splits, [self.gradient, self.bias], self.accumulate
-        )
+        (gradient, bias), adding = partial_sums(splits, [self.gradient, self.bias], self.accumulate)
         sizes = [splits, self.small.blocks, self.accumulate and not adding]
         last = (window.small[1] - 1) * window.stride[1] + wide
         launch = shape.over_items(
             "convolve_gradient",
             self.gradient.members * splits * tiles,
             [*sizes, self.large, self.small, gradient, bias],
+            _work(self.gradient, window, self.small),
             **_channel_constants(self.gradient, window),
             BIASED=self.bias is not None,
             PADDED_X=window.padding[1] > 0 or last > window.large[1],
             TAP_TILE=taps,
             CHANNEL_TILE=tile,
         )
-        return [launch, *adding]
+        return launch, adding
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        launch, adding = self.summing(shape)
+        return [launch, *adding_launches(shape, adding)]

@@ -1,5 +1,6 @@
 """The products of a dense layer: forwards, backwards, and for the weights' gradient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,21 +14,22 @@ from accel.ops.elementwise import EVERY
 from accel.ops.epilogue import Finishing
 from accel.ops.operation import Op
 from accel.ops.panels import SPARSE_RUN_ROWS, Panels, sparse_panels
-from accel.ops.reduce import partial_sums
+from accel.ops.reduce import MAX_JOBS, PartialSums, adding_launches, partial_sums
 
 TILE_THREADS = 256
 THIN_ROWS = 4
 
 
-def _gpu_tile(shape: KernelShape, left: int, right: int) -> tuple[int, int]:
+def _gpu_tile(shape: KernelShape, left: int, right: int, smallest: int) -> tuple[int, int]:
     """The side of a work-group's tile, and how many cover one member's left x right.
 
     The tile sets the order of summation, so it must not depend on the number of members.
     """
-    large = ceil_div(left, 64) * ceil_div(right, 64)
-    if large >= 2 * shape.units and min(left, right) > 32:
-        return 64, large
-    return 32, ceil_div(left, 32) * ceil_div(right, 32)
+    counts = {side: ceil_div(left, side) * ceil_div(right, side) for side in (16, 32, 64)}
+    if counts[64] >= 2 * shape.units and min(left, right) > 32:
+        return 64, counts[64]
+    side = 32 if counts[32] >= shape.units * 3 // 4 else smallest
+    return side, counts[side]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,11 @@ class Product(Finishing):
     bias: Array | None = None
     transposed: bool = False
     density: float = 1.0
+
+    @property
+    def work(self) -> int:
+        """The multiply-adds."""
+        return self.output.members * self.output.steps * self.output.rows * self.weights.size
 
     def run(self) -> None:
         output = self.output
@@ -83,10 +90,12 @@ class Product(Finishing):
 
     def _gpu_launch(self, shape: KernelShape) -> Launch:
         output = self.output
-        tile, tiles = _gpu_tile(shape, output.features, output.blocks * shape.lanes)
-        constants = self._constants() | {"TILE": tile}
+        # The work-items of a small tile split the inputs, which pays only where those are many.
+        smallest = 16 if self.input.features >= 128 else 32
+        tile, tiles = _gpu_tile(shape, output.features, output.blocks * shape.lanes, smallest)
+        constants = self._constants() | {"TILE": tile, "RESIDENT_GROUPS": 2}
         groups = output.members * tiles
-        return Launch("dense", shape, groups, TILE_THREADS, self._arguments(), constants)
+        return Launch("dense", shape, groups, TILE_THREADS, self._arguments(), constants, self.work)
 
     def _sparse_launch(self, shape: KernelShape) -> Launch | None:
         """For mostly zero inputs or very few rows, if that is faster. The sums are the same."""
@@ -177,31 +186,20 @@ class Outer(Op):
             bias, sums = self.bias.of(members), delta @ np.ones(delta.shape[2], delta.dtype)
             bias[...] = bias + sums if self.accumulate else sums
 
-    def _constants(self) -> dict[str, Any]:
-        inputs, outputs = self.input.features, self.delta.features
-        return {"INPUTS": inputs, "OUTPUTS": outputs, "BIASED": self.bias is not None}
+    @property
+    def work(self) -> int:
+        """The multiply-adds."""
+        return self.gradient.members * self.delta.steps * self.delta.rows * self.gradient.size
 
-    def _split(self, shape: KernelShape, splits: int) -> tuple[list[Argument], list[Launch]]:
-        """The arguments for `splits` partial sums, and the launches that add those up.
+    def split(self, splits: int) -> tuple[list[Argument], list[PartialSums]]:
+        """The arguments for `splits` partial sums, and those sums.
 
         Only one member's size may decide the splits, so that a member's sums are its own.
         """
-        totals, delta = [self.gradient, self.bias], self.delta
-        partials, adding = partial_sums(shape, splits, totals, self.accumulate)
+        delta = self.delta
+        partials, adding = partial_sums(splits, [self.gradient, self.bias], self.accumulate)
         sizes = [splits, delta.blocks, delta.step_blocks, delta.rows]
         return [*sizes, self.accumulate and not adding, self.input, delta, *partials], adding
-
-    def _gpu_launches(self, shape: KernelShape) -> list[Launch]:
-        inputs = self.input.features + (self.bias is not None)
-        tile, tiles = _gpu_tile(shape, inputs, self.delta.features)
-        splits = max(1, min(2 * shape.units // tiles, self.delta.blocks // 8))
-        arguments, adding = self._split(shape, splits)
-        groups = self.gradient.members * splits * tiles
-        constants = self._constants() | {"TILE": tile}
-        return [
-            Launch("dense_gradient", shape, groups, TILE_THREADS, arguments, constants),
-            *adding,
-        ]
 
     def _cpu_launches(self, shape: KernelShape) -> list[Launch]:
         delta, inputs = self.delta, self.input.features
@@ -216,18 +214,60 @@ class Outer(Op):
         sparse = 0.8 * wide.sparse_cycles(rows, self.density) < wide.dense_cycles(rows)
         if sparse:
             panels, tile, runs = wide, 1, min(ceil_div(2 * shape.units, wide.count), most_runs)
-        arguments, adding = self._split(shape, splits)
+        arguments, adding = self.split(splits)
         launch = shape.over_items(
             "dense_gradient",
             self.gradient.members * splits * runs * panels.count,
             [runs, *arguments],
-            **self._constants(),
             **panels.constants(),
+            INPUTS=inputs,
+            OUTPUTS=delta.features,
+            BIASED=self.bias is not None,
             INPUT_TILE=tile,
             SYMMETRIC=self.symmetric,
             SPARSE=sparse,
         )
-        return [launch, *adding]
+        return [launch, *adding_launches(shape, adding)]
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        return self._gpu_launches(shape) if shape.gpu else self._cpu_launches(shape)
+        if not shape.gpu:
+            return self._cpu_launches(shape)
+        launches, sums = gpu_gradient_launches(shape, [self])
+        return launches + adding_launches(shape, sums)
+
+
+def _gradient_tile(shape: KernelShape, outer: Outer) -> tuple[int, int]:
+    inputs = outer.input.features + (outer.bias is not None)
+    return _gpu_tile(shape, inputs, outer.delta.features, smallest=32)
+
+
+def _gradient_launch(
+    shape: KernelShape, outers: Sequence[Outer]
+) -> tuple[Launch, list[PartialSums]]:
+    arguments: list[Argument] = []
+    groups, sums = 0, []
+    for outer in outers:
+        tile, tiles = _gradient_tile(shape, outer)
+        splits = max(1, min(2 * shape.units // tiles, outer.delta.blocks // 8))
+        own, adding = outer.split(splits)
+        sizes = [outer.input.features, outer.delta.features, outer.bias is not None]
+        arguments += [groups, *sizes, *own]
+        groups += outer.gradient.members * splits * tiles
+        sums += adding
+    constants = {"TILE": tile, "RESIDENT_GROUPS": 2, "jobs": len(outers)}
+    work = sum(outer.work for outer in outers)
+    return Launch("dense_gradient", shape, groups, TILE_THREADS, arguments, constants, work), sums
+
+
+def gpu_gradient_launches(
+    shape: KernelShape, outers: Sequence[Outer]
+) -> tuple[list[Launch], list[PartialSums]]:
+    """Launches that each serve several independent operations, and the sums that they leave."""
+    launches, sums = [], []
+    for tile in (32, 64):
+        alike = [outer for outer in outers if _gradient_tile(shape, outer)[0] == tile]
+        for start in range(0, len(alike), MAX_JOBS):
+            launch, adding = _gradient_launch(shape, alike[start : start + MAX_JOBS])
+            launches.append(launch)
+            sums += adding
+    return launches, sums

@@ -1,24 +1,28 @@
-"""Take the clock's batch out of the data set."""
+"""Move the clock on, and take its batch out of the data set."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
-from accel.ops.clock import Time
+from accel.ops.clock import Tick, Time
 from accel.ops.operation import Op
 from accel.randomness import permutation
+
+MAX_GROUPS = 4096
 
 
 @dataclass(frozen=True)
 class Gather(Op):
-    """Copy the batch from each table [1, rows, steps, features] to its tensor.
+    """Tick, and copy the batch from each table [1, rows, steps, features] to its tensor.
 
     Bytes are pixels, and are divided by 255. Rows past the batch's end become zeros.
+    steps_done: uint32 [1, MAX_GROUPS], each of which is set to the clock's step along with it.
     """
 
     clock: Array
+    steps_done: Array
     pairs: tuple[tuple[Array, Tensor], ...]
     _orders: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, compare=False)
 
@@ -35,6 +39,7 @@ class Gather(Op):
         return self._orders[epoch][first : first + count]
 
     def run(self) -> None:
+        Tick(self.clock).run()
         batch = self._batch()
         for table, tensor in self.pairs:
             taken = table.data[0][batch].transpose(1, 2, 0)
@@ -52,8 +57,9 @@ class Gather(Op):
         columns = max(tensor.steps * tensor.features for _, tensor in self.pairs)
         wanted = ceil_div(shape.busy_teams, blocks)
         parts = min(wanted, ceil_div(columns, 8 if shape.gpu else 512))
-        arguments: list[Argument] = [parts, blocks, self.clock]
+        arguments: list[Argument] = [parts, blocks, self.clock, self.steps_done]
         for table, tensor in self.pairs:
             arguments += [table, tensor, tensor.steps, tensor.features]
         types = ["uchar" if table.buffer.dtype == np.uint8 else "float" for table, _ in self.pairs]
-        return [shape.over_items("gather", blocks * parts, arguments, types=types)]
+        launch = shape.over_items("gather", blocks * parts, arguments, types=types)
+        return [replace(launch, groups=min(launch.groups, MAX_GROUPS))]

@@ -9,7 +9,7 @@ from accel.backends.memory import Array, Tensor, ceil_div
 from accel.ops.clock import Time
 from accel.ops.epilogue import Finishing
 from accel.ops.operation import Op
-from accel.ops.reduce import partial_sums
+from accel.ops.reduce import adding_launches, partial_sums
 
 
 def mean_and_variance(moments: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,11 +57,12 @@ class Moments(Op):
         x, channels = self.input, self.sums.shape[1]
         positions = x.features // channels
         splits = min(ceil_div(shape.busy_teams, channels), ceil_div(x.blocks * positions, 64), 64)
-        (sums,), adding = partial_sums(shape, splits, [self.sums], False)
+        (sums,), adding = partial_sums(splits, [self.sums], False)
         sizes = [splits, x.blocks, channels, positions, float(self.epsilon)]
         arrays = [self.clock, x, self.delta or x, self.known or x, sums]
         items, backward = sums.members * splits * channels, self.delta is not None
-        return [shape.over_items("moments", items, [*sizes, *arrays], BACKWARD=backward), *adding]
+        launch = shape.over_items("moments", items, [*sizes, *arrays], BACKWARD=backward)
+        return [launch, *adding_launches(shape, adding)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,11 +7,13 @@ import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members
 from accel.backends.launch import Argument, KernelShape, Launch
-from accel.backends.memory import Array, Tensor, ceil_div, even_tile
+from accel.backends.memory import Array, Tensor, ceil_div, even_tile, round_up
 from accel.ops.cells import Cell, Steps
 from accel.ops.operation import Op
 
 GPU_TEAMS = 8
+REGISTER_WEIGHTS = 128
+"""The most recurrent weights that a GPU's work-item keeps in registers."""
 
 
 def modules_of(units: int, modules: int) -> np.ndarray:
@@ -78,29 +80,62 @@ class Recur(Op):
             for place, name in enumerate(cell.saves):
                 saved[step, place] = values[name]
 
-    def launch(
-        self, shape: KernelShape, kernel: str, outputs: int, arguments: list[Argument]
+    def group_rows(self, shape: KernelShape) -> int:
+        """The rows of a work-group in the GPU shape; 0 if not even one fits its local memory.
+
+        The sums are the same for any number. One row a group makes a small batch fill a large GPU,
+        and eight use whole sectors of memory.
+        """
+        states = self.states
+        row_bytes = 8 * (self.cell.gates + 1) * states.features
+        many = states.members * states.step_blocks * shape.lanes >= 8 * shape.units
+        fitting = [rows for rows in (1, 8) if shape.gpu and rows * row_bytes <= shape.local_bytes]
+        return max(fitting, default=0) if many else min(fitting, default=0)
+
+    def _launch(
+        self, shape: KernelShape, kernel: str, size: int, arguments: list[Argument], **more: Any
     ) -> Launch:
-        """A launch of either direction's kernel, whose product has this many outputs."""
-        states, teams = self.states, GPU_TEAMS if shape.gpu else 1
-        most = min(ceil_div(outputs, teams), 16 if shape.registers == 32 else 12)
+        states = self.states
         constants = {
             "cell": self.cell,
             "UNITS": states.features,
             "GATES": self.cell.gates,
             "MODULES": self.modules,
             "BIASED": self.bias is not None,
-            "TEAMS": teams,
-            "TILE": even_tile(outputs, most),
         }
-        groups, size = states.members * states.step_blocks, teams * shape.lanes if shape.gpu else 1
-        sizes = [states.steps - 1, states.step_blocks]
-        return Launch(kernel, shape, groups, size, [*sizes, *arguments], constants)
+        steps, blocks = states.steps - 1, states.step_blocks
+        groups = states.members * blocks * shape.lanes // more.get("ROWS", shape.lanes)
+        work = states.members * steps * states.rows * self.weights.size
+        return Launch(
+            kernel, shape, groups, size, [steps, blocks, *arguments], constants | more, work
+        )
+
+    def rows_launch(self, shape: KernelShape, kernel: str, arguments: list[Argument]) -> Launch:
+        """Either direction in the GPU shape, kernels/recur_rows.h."""
+        sums = self.input_sums.features
+        size = min(round_up(sums, shape.lanes), GPU_TEAMS * shape.lanes)
+        on_chip = ceil_div(sums, size) * self.states.features <= REGISTER_WEIGHTS
+        rows = self.group_rows(shape)
+        return self._launch(shape, kernel, size, arguments, ROWS=rows, ON_CHIP=on_chip)
+
+    def teams_launch(
+        self, shape: KernelShape, kernel: str, outputs: int, arguments: list[Argument]
+    ) -> Launch:
+        """Either direction in teams, kernels/recur.h, for a product with this many outputs."""
+        teams = GPU_TEAMS if shape.gpu else 1
+        tile = even_tile(
+            outputs, min(ceil_div(outputs, teams), 16 if shape.registers == 32 else 12)
+        )
+        size = teams * shape.lanes if shape.gpu else 1
+        return self._launch(shape, kernel, size, arguments, TEAMS=teams, TILE=tile)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         given = [self.input_sums, self.weights, self.bias or self.weights]
-        made = [self.state_sums, self.states, self.memories, self.saved]
-        return [self.launch(shape, "recur", self.input_sums.features, [*given, *made])]
+        made = [self.states, self.memories, self.saved]
+        if self.group_rows(shape):
+            return [self.rows_launch(shape, "recur_rows", [*given, *made])]
+        arguments: list[Argument] = [*given, self.state_sums, *made]
+        return [self.teams_launch(shape, "recur", self.input_sums.features, arguments)]
 
 
 @dataclass(frozen=True)
@@ -153,14 +188,11 @@ class RecurBack(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         forward = self.forward
         given = [forward.weights, forward.states, forward.memories, forward.saved, self.delta]
-        arguments: list[Argument] = [
-            self.kept_steps,
-            *given,
-            self.carried,
-            self.input_deltas,
-            self.state_deltas,
-        ]
-        return [forward.launch(shape, "recur_back", self.delta.features, arguments)]
+        made = [self.input_deltas, self.state_deltas]
+        if forward.group_rows(shape):
+            return [forward.rows_launch(shape, "recur_rows_back", [self.kept_steps, *given, *made])]
+        arguments: list[Argument] = [self.kept_steps, *given, self.carried, *made]
+        return [forward.teams_launch(shape, "recur_back", self.delta.features, arguments)]
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,23 @@ from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
 from accel.ops.operation import Op
 
+MAX_JOBS = 6
+"""In one launch; see kernels/jobs.h. OpenCL promises only 1,024 bytes of arguments."""
+
+
+@dataclass(frozen=True)
+class PartialSums:
+    """`partials` [members, splits, size], which are yet to be added up into `total`."""
+
+    partials: Array
+    total: Array
+    accumulate: bool
+
 
 def partial_sums(
-    shape: KernelShape, splits: int, totals: Sequence[Array | None], accumulate: bool
-) -> tuple[list[Array], list[Launch]]:
-    """Where a kernel puts `splits` partial sums of each total, and the launches that add them.
+    splits: int, totals: Sequence[Array | None], accumulate: bool
+) -> tuple[list[Array], list[PartialSums]]:
+    """Where a kernel puts `splits` partial sums of each total, and what is then left to add.
 
     With one split, that is the totals themselves. A missing total gets a stand-in.
     """
@@ -21,16 +33,25 @@ def partial_sums(
     assert first is not None
     if splits == 1:
         return [total or first for total in totals], []
-    places, launches = [], []
+    places, sums = [], []
     for total in totals:
-        if total is None:
-            places.append(first)
-            continue
-        places.append(total.memory.array(total.members, splits, total.size))
-        items = total.members * ceil_div(total.size, shape.lanes)
-        arguments: list[Argument] = [splits, total.size, accumulate, places[-1], total]
-        launches.append(shape.over_items("sum_partials", items, arguments))
-    return places, launches
+        places.append(total.memory.array(total.members, splits, total.size) if total else first)
+        if total:
+            sums.append(PartialSums(places[-1], total, accumulate))
+    return places, sums
+
+
+def adding_launches(shape: KernelShape, sums: Sequence[PartialSums]) -> list[Launch]:
+    """The launches that add up partial sums."""
+    launches = []
+    for start in range(0, len(sums), MAX_JOBS):
+        jobs, items = sums[start : start + MAX_JOBS], 0
+        arguments: list[Argument] = []
+        for job in jobs:
+            arguments += [items, *job.partials.shape, job.accumulate, job.partials, job.total]
+            items += job.total.members * ceil_div(job.total.size, shape.lanes)
+        launches.append(shape.over_items("sum_partials", items, arguments, jobs=len(jobs)))
+    return launches
 
 
 @dataclass(frozen=True)

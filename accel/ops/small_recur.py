@@ -11,10 +11,11 @@ from typing import Any
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Tensor, even_tile
 from accel.ops.dense import Outer, Product
+from accel.ops.gradients import Gradients
 from accel.ops.last_step import LastStep
 from accel.ops.operation import Op
 from accel.ops.recur import Recur, RecurBack
-from accel.ops.reduce import Copy, partial_sums
+from accel.ops.reduce import Copy, adding_launches, partial_sums
 
 MAX_SIZE = 32
 """The most inputs, and the most units, of a small layer."""
@@ -88,7 +89,7 @@ class SmallRecurBack(Op):
     keeps_deltas: bool
 
     def _parts(self) -> list[Op]:
-        parts = [self.spread, self.back, self.input_outer, self.state_outer]
+        parts = [self.spread, self.back, Gradients((self.input_outer, self.state_outer))]
         return [part for part in parts if part is not None]
 
     def run(self) -> None:
@@ -100,7 +101,7 @@ class SmallRecurBack(Op):
             return [launch for part in self._parts() for launch in part.launches(shape)]
         delta, inputs, state = self.delta, self.input_outer, self.state_outer
         gradients = [inputs.gradient, inputs.bias, state.gradient, state.bias]
-        partials, adding = partial_sums(shape, delta.step_blocks, gradients, accumulate=False)
+        partials, adding = partial_sums(delta.step_blocks, gradients, accumulate=False)
         kept = self.back.input_deltas if self.keeps_deltas else delta
         arrays = [*self.forward.arrays(), delta, kept, *partials]
         launch = self.forward.launch(
@@ -109,4 +110,4 @@ class SmallRecurBack(Op):
             [delta.rows, self.back.kept_steps, *arrays],
             KEEPS_DELTAS=self.keeps_deltas,
         )
-        return [launch, *adding]
+        return [launch, *adding_launches(shape, adding)]

@@ -14,6 +14,7 @@ from accel.layers.plan import Plan
 from accel.models.inference import forward_plan
 from accel.models.model import Model
 from accel.ops.operation import Op
+from accel.ops.output_layer import fuse_output_layer
 from accel.ops.reduce import clear
 from accel.training.optimizer import Optimizer
 from accel.training.recipe import Recipe
@@ -82,7 +83,8 @@ class Trainer:
 
     def gradient_operations(self) -> list[Op]:
         """From a batch to `plan.gradients` and `plan.totals`. Other ways to learn override it."""
-        return scoring(self.model, self.plan, self.rows) + self.plan.backward()
+        operations = scoring(self.model, self.plan, self.rows) + self.plan.backward()
+        return fuse_output_layer(operations) if self.device.is_gpu else operations
 
     def _rehearse(self) -> None:
         """Drivers finish compiling at the first launch. Take a step, and forget it."""

@@ -2,17 +2,25 @@
 
 import json
 import time
+from contextlib import suppress
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from accel.backends import trials
+from accel import AccelError, BackendError
+from accel.backends import choice, trials
 from accel.backends.choice import candidates
-from support import finished, open_device, python
+from accel.backends.kinds import KINDS
+from accel.backends.native import NativeDevice
+from accel.selftest.__main__ import check
+from accel.selftest.jobs import JOBS
+from support import finished, launches_of, open_device, python
 
 LISTS_A_GPU = """
 from types import SimpleNamespace as Fake
 gpu = {"name": b"Broken GPU", "multiProcessorCount": 1, "sharedMemPerBlock": 1}
-gpu |= {"totalGlobalMem": 1 << 30}
+gpu |= {"totalGlobalMem": 1 << 30, "major": 9, "minor": 0}
 def refuse(*_, **__): raise RuntimeError("libnvrtc is missing")
 runtime = Fake(getDeviceCount=lambda: 1, getDeviceProperties=lambda _: gpu)
 runtime.driverGetVersion = lambda: 1
@@ -83,23 +91,55 @@ def test_a_busy_device_is_tried_again(with_cupy, tmp_path):
 
 def test_no_failure_is_remembered_for_good(monkeypatch, tmp_path):
     monkeypatch.setenv("ACCEL_CACHE", str(tmp_path))
-    answers = iter([{"problem": "it crashed"}, {}])
+    answers = iter([{"list": {"problem": "it crashed"}}, {"list": {}}])
     monkeypatch.setattr(trials, "_ask_child", lambda *_: next(answers))
-    assert [trials.trial("native", 0).get("problem") for _ in range(2)] == ["it crashed"] * 2
+    assert [trials.list_devices("native").get("problem") for _ in range(2)] == ["it crashed"] * 2
     later = time.time() + trials.FAILURE_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert "problem" not in trials.trial("native", 0)
+    assert "problem" not in trials.list_devices("native")
 
 
-def test_auto_takes_gpus_then_native_then_opencl_on_a_cpu(monkeypatch):
-    def trial(backend, index=None, refresh=False):
-        gpus = {"cuda": [True], "opencl": [False, True], "native": [False]}[backend]
-        return {"devices": [{"name": "", "gpu": gpu} for gpu in gpus]}
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Every backend has devices, whose checks are noted in `asked`, and fail if in `broken`."""
+    state = SimpleNamespace(asked=[], broken=set())
 
-    monkeypatch.setattr(trials, "trial", trial)
+    def ask(arguments, names, seconds):
+        backend, what = arguments[:2]
+        if what == "list":
+            gpus = {"cuda": [True], "opencl": [False, True], "native": [False]}[backend]
+            return {"list": {"devices": [{"name": "", "gpu": gpu} for gpu in gpus]}}
+        state.asked += [(backend, int(what), kind) for kind in names]
+        return {k: {"problem": f"bad {k}"} if (backend, k) in state.broken else {} for k in names}
+
+    monkeypatch.setenv("ACCEL_CACHE", str(tmp_path))
+    monkeypatch.setattr(trials, "_ask_child", ask)
     monkeypatch.setattr(trials, "is_installed", lambda _: True)
+    monkeypatch.setattr(trials, "_fingerprint", lambda _: "")
+    return state
+
+
+def test_auto_takes_gpus_then_native_then_opencl_on_a_cpu(machine):
     order = [(c.backend, c.index) for c in candidates()]
     assert order == [("cuda", 0), ("opencl", 1), ("native", 0), ("opencl", 0), ("cpu", 0)]
+
+
+def test_auto_passes_over_a_gpu_that_gets_any_kind_of_kernel_wrong(machine):
+    machine.broken = {("cuda", "recurrent")}
+    assert [c.reason for c in candidates()][:2] == ["bad recurrent", None]
+    assert [kind for backend, _, kind in machine.asked if backend == "cuda"] == list(KINDS)
+    assert next(candidates(only="cuda")).usable  # by name, it may still run the other kinds
+
+
+def test_no_kind_of_kernel_runs_before_its_check(machine):
+    pytest.importorskip("ziglang")
+    device, machine.broken = choice._opened.__wrapped__("native", 0), {("native", "pooling")}
+    for _ in range(2):
+        JOBS["convolution"][0](device)
+    assert machine.asked == [("native", 0, "convolution"), ("native", 0, "elementwise")]
+    with pytest.raises(BackendError, match="bad pooling"):
+        JOBS["pooling"][0](device)
+    assert [c.reason for c in candidates() if c.backend == "native"] == ["bad pooling"]
 
 
 def test_a_changed_driver_is_tried_again(with_cupy):
@@ -118,16 +158,31 @@ def test_the_cpu_backend_loads_no_driver(with_cupy):
     assert with_cupy.loads() == 0
 
 
-def test_a_device_that_computes_wrongly_fails_its_trial(monkeypatch):
-    from accel import selftest
-    from accel.backends.cpu import CpuDevice
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_device_that_leaves_out_any_kernel_fails_its_check(kind):
+    class Forgetful(NativeDevice):
+        def lower(self, operations):
+            return [x for x in super().lower(operations) if x.kernel != left_out]
 
-    class Forgetful(CpuDevice):
-        def record(self, operations):
-            return super().record(operations[:-1])
+    jobs = JOBS[kind]
+    used = {x.kernel for job in jobs for x in launches_of(job, open_device("native"))}
+    # Restarts that never end would be caught by the time limit.
+    ending = {"descend", "population_by_lane", "population_by_rows"}
+    device, left_out = Forgetful(), None
+    assert check(device, kind) == {}
+    for left_out in used.intersection(KINDS[kind].split()) - ending:
+        with suppress(AccelError), np.errstate(all="ignore"):
+            assert "other results than numpy" in check(device, kind)["problem"], left_out
 
-    monkeypatch.setattr(selftest, "open_unchecked", lambda *_: Forgetful())
-    assert "other weights than numpy" in selftest._trial("opencl", "0")["problem"]
+
+def test_the_check_reports_each_kind(accel_command):
+    checks = accel_command("devices", "--check", "--backend", "cpu", "--json").json["checks"]
+    assert [(check["name"], check["ok"]) for check in checks] == [(kind, True) for kind in KINDS]
+
+
+def test_the_check_names_a_broken_gpu_rather_than_pass_over_it(with_cupy):
+    result = json.loads(with_cupy(LISTS_A_GPU, "devices", "--check", "--json", status=1)[0])
+    assert result["backend"] == "cuda" and not any(check["ok"] for check in result["checks"])
 
 
 def test_auto_takes_a_kernel_backend_that_works(accel_command):

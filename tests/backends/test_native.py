@@ -8,13 +8,14 @@ import pytest
 
 from accel.backends import native, workers
 from accel.backends.compiler import Compiler
-from accel.backends.launch import KernelShape, kernel_folder
+from accel.backends.launch import KernelShape
 from accel.backends.memory import Memory
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.reduce import Copy
-from support import H100, finished, launches_of, open_device, python
-from workloads import WORKLOADS, trained
+from accel.selftest.jobs import trained
+from support import finished, launches_of, open_device, python
+from workloads import WORKLOADS
 
 TARGETS = {
     "aarch64 Linux": (("-target", "aarch64-linux-gnu"), b"\x7fELF"),
@@ -23,30 +24,10 @@ TARGETS = {
 }
 
 
-class Recorder(native.NativeDevice):
-    """Keeps the launches that it runs."""
-
-    def __init__(self, lanes):
-        super().__init__(0, lanes)
-        self.launches = []
-
-    def record_loop(self, operations):
-        self.launches += [launch for op in operations for launch in op.launches(self.shape)]
-        return super().record_loop(operations)
-
-
 @pytest.fixture(scope="module")
 def one_of_each_kernel():
-    open_device("native")
-    device = Recorder(8)
-    for job in WORKLOADS.values():
-        job(device)
-    return {launch.kernel: launch for launch in device.launches}
-
-
-def test_the_workloads_reach_every_kernel(one_of_each_kernel):
-    on_gpu = {launch.kernel for job in WORKLOADS.values() for launch in launches_of(job, H100)}
-    assert on_gpu | set(one_of_each_kernel) == {path.stem for path in kernel_folder().glob("*.cl")}
+    device = open_device("native-8-lanes")
+    return {x.kernel: x for job in WORKLOADS.values() for x in launches_of(job, device)}
 
 
 @pytest.mark.parametrize("target", TARGETS)

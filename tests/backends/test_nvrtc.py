@@ -1,36 +1,48 @@
 """Every kernel compiles as CUDA. NVRTC needs no GPU."""
 
-import re
-
 import pytest
 
-from support import H100, launches_of
-from workloads import WORKLOADS
+from accel.bench.ptxas import ARCHITECTURES, Resources, resources
+from support import launches_of, open_device
+from workloads import LARGE_WORKLOADS, WORKLOADS
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="no NVRTC: install accel's extra [nvrtc]")
+
+H100 = ARCHITECTURES["sm_90"]
+JOBS = WORKLOADS | LARGE_WORKLOADS
 
 
-def compiled(source):
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="install accel's extra [test]")
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", b"-ftz=true"])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
-    nvrtc.nvrtcGetPTX(program, ptx)
-    nvrtc.nvrtcDestroyProgram(program)
-    return ptx.decode()
+@pytest.mark.parametrize("name", JOBS)
+def test_kernels_compile_and_fit_a_multiprocessor(name):
+    launches = launches_of(JOBS[name], open_device("emulated-cuda"))
+    for source, launch in {launch.source(): launch for launch in launches}.items():
+        assert H100.resident_warps(launch.group_size, resources(source, "sm_90")) > 0
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_kernels_compile_and_take_the_arguments_that_they_are_given(name):
-    for source, launch in {x.source(): x for x in launches_of(WORKLOADS[name], H100)}.items():
-        # CUDA, unlike OpenCL, does not check a launch's arguments.
-        signature = re.search(rf"\.entry {launch.kernel}\((.*?)\)", compiled(source), re.S)[1]
-        given = [
-            "u64"
-            if value.ndim
-            else {"int64": "u64", "int32": "u32", "float32": "f32"}[value.dtype.name]
-            for value in launch.values()
-        ]
-        assert re.findall(r"\.param \.(\w+)", signature) == given
-        assert 0 < launch.group_size <= 1024
+@pytest.mark.parametrize(
+    ("threads", "registers", "shared", "warps"),
+    [
+        (32, 254, 0, 8),
+        (32, 168, 0, 12),
+        (32, 169, 0, 8),
+        (32, 16, 0, 32),
+        (256, 128, 0, 16),
+        (256, 129, 0, 8),
+        (256, 16, 0, 64),
+        (32, 16, 19000, 11),
+    ],
+)
+def test_registers_blocks_and_shared_memory_each_limit_the_warps(threads, registers, shared, warps):
+    assert H100.resident_warps(threads, Resources(registers, 0, shared)) == warps
+
+
+def test_a_step_fills_an_h100(accel_command):
+    names = "mlp,lenet,gru,lstm,diabetes,thyroid"
+    steps = accel_command("bench", "kernels", "--only", names, "--json").json["workloads"]
+    assert len(steps["mlp"]) <= 6 and len(steps["lenet"]) <= 18
+    for name, launches in steps.items():
+        total = sum(launch["work"] for launch in launches)
+        heavy = [launch for launch in launches if launch["work"] >= total / 10]
+        assert total and min(launch["blocks"] for launch in heavy) >= 100
+        assert name in ("gru", "lstm") or min(launch["resident_warps"] for launch in heavy) >= 12
+        assert max(launch["spill_bytes"] for launch in launches) <= 128

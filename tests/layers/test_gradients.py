@@ -8,8 +8,9 @@ from accel import AccelError, Net, Node, check_gradients
 from accel import layers as L
 from accel.ops import convolve_blas
 from accel.ops.functions import ACTIVATIONS
+from accel.selftest.jobs import gradients, model_and_rows
 from support import EXACT, same
-from workloads import NETS, gradients, model_and_rows
+from workloads import NETS
 
 small = st.integers(1, 5)
 pairs = st.tuples(small, small)

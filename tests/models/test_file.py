@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 import accel
 from accel import AccelError, Model
 from accel.models.file import describe
+from accel.selftest.jobs import model_and_rows
 from support import blobs, finished, normal, python, same
-from workloads import NETS, model_and_rows
+from workloads import NETS
 
 WITH_NUMPY_ALONE = """
 import sys, json, pickle

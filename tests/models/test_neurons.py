@@ -8,8 +8,8 @@ from accel.fused.wiring import wiring_of
 from accel.ops.descent import Descent
 from accel.ops.functions import function_of
 from accel.search.job import Job
+from accel.selftest.jobs import descended
 from support import EXACT, normal, same
-from workloads import descended
 
 WAVE = custom_function("sin(x)")
 

@@ -9,8 +9,8 @@ from accel.layers import Dense, Outputs
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.functions import FUNCTIONS
+from accel.selftest.jobs import gradients
 from support import EXACT, normal, same
-from workloads import gradients
 
 
 def evaluated(device, formulas, x):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,24 +10,47 @@ from accel.data import Rows
 from accel.layers import Dense, Flatten
 from accel.models.inference import forward_plan
 from accel.ops.panels import Panels
+from accel.selftest.jobs import model_and_rows
+from accel.training.gradient_check import Probe
 from accel.training.trainer import Trainer
-from support import EXACT, normal, open_device, same
-from workloads import WORKLOADS
+from support import CUDA, EXACT, emulated_cuda, launches_of, normal, open_device, same
+from workloads import LARGE_WORKLOADS, NETS, WORKLOADS
+
+JOBS = WORKLOADS | LARGE_WORKLOADS
 
 
 def agrees_with_float64(name, device):
-    found, expected = WORKLOADS[name](device), WORKLOADS[name](EXACT)
-    for one, other in zip(found, expected, strict=True):
-        same(one, other)
+    for found, expected in zip(JOBS[name](device), JOBS[name](EXACT), strict=True):
+        same(found, expected)
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", JOBS)
 def test_every_device_agrees_with_float64(name, any_shape):
     agrees_with_float64(name, any_shape)
 
 
+def test_a_recurrent_layer_too_large_for_local_memory_agrees():
+    device = emulated_cuda().CudaDevice()
+    device.shape = replace(device.shape, local_bytes=64)
+    assert {"recur", "recur_back"} <= {x.kernel for x in launches_of(JOBS["recurrent"], device)}
+    agrees_with_float64("recurrent", device)
+
+
+@pytest.mark.parametrize("name", ["dense", "conv", "recurrent"])
+@pytest.mark.parametrize("device", ["native", "emulated-cuda", CUDA])
+def test_a_member_does_not_depend_on_its_company(name, device):
+    device, (net, rows), results = open_device(device), NETS[name], []
+    for members in (1, 34):
+        model, data = model_and_rows(net, rows, members)
+        model.weights[:] = model_and_rows(net, rows, 1)[0].weights
+        results.append(Probe(model, data, device).gradients(model.weights)[0])
+    assert np.array_equal(*results)
+
+
 @pytest.mark.parametrize("lanes", [4, 8, 16])
-@pytest.mark.parametrize("name", ["dense", "sparse", "thin", "conv", "recurrent", "fused, by rows"])
+@pytest.mark.parametrize(
+    "name", ["dense", "dense 1", "elementwise 4", "conv", "recurrent", "population 1"]
+)
 def test_each_width_of_vector_agrees(name, lanes):
     agrees_with_float64(name, open_device(f"native-{lanes}-lanes"))
 

@@ -16,8 +16,8 @@ from accel.search.job import Job
 from accel.search.ledger import Ledger, Stop
 from accel.search.outcomes import Outcomes
 from accel.search.population import FusedPopulation, LayeredPopulation, make_population
-from support import EXACT, blobs, open_device, same
-from workloads import descended
+from accel.selftest.jobs import descended
+from support import EXACT, blobs, same
 
 MODEL = Model(Net(3, [Dense(5, "tanh"), Dense(3, "softmax")]))
 
@@ -56,8 +56,8 @@ def test_a_left_out_fold_plays_no_part():
 
 
 @pytest.mark.parametrize("layered", [False, True])
-def test_restarts_depend_on_neither_slots_nor_company(device, layered):
-    job = job_of()
+def test_restarts_depend_on_neither_slots_nor_company(any_shape, layered):
+    device, job = any_shape, job_of()
     many = descended(job, device, range(40), layered=layered)
     assert many.restarts.tolist() == list(range(40)) and len(set(many.epochs)) > 5
     identical(descended(job, device, range(40), slots=3, layered=layered), many)
@@ -66,8 +66,7 @@ def test_restarts_depend_on_neither_slots_nor_company(device, layered):
 
 @pytest.mark.parametrize("layered", [False, True])
 def test_an_epoch_may_span_launches(any_shape, monkeypatch, layered):
-    device = any_shape if not (layered and any_shape.is_gpu) else open_device("cpu")
-    job = job_of(2 * SUMMED_ROWS + 5, epochs=4)
+    device, job = any_shape, job_of(2 * SUMMED_ROWS + 5, epochs=4)
     monkeypatch.setattr(runner, "LAUNCH_SECONDS", 1e6)
     whole = descended(job, device, range(3), slots=2, layered=layered)
     monkeypatch.setattr(runner, "LAUNCH_SECONDS", 0)

@@ -1,0 +1,26 @@
+"""The kinds of kernel. A device runs a kind only once it has passed that kind's check."""
+
+from collections.abc import Iterable
+
+KINDS = {
+    "dense": "copy dense dense_gradient gather loss output_layer softmax sparse_dense "
+    "sum_partials update",
+    "elementwise": "channel_sums clip elementwise reduce thin_dense tick",
+    "convolution": "convolve convolve_gradient move",
+    "pooling": "pool unpool",
+    "normalisation": "moments standardise",
+    "recurrent": "last_step recur recur_back recur_rows recur_rows_back small_recur "
+    "small_recur_back triangle",
+    "rbf": "centre_gradient centre_terms cluster_sums nearest radial radial_back",
+    "sampling": "sample",
+    "population": "descend population_by_group population_by_lane population_by_rows",
+}
+"""Each kind's kernels. accel/selftest/jobs.py has its check."""
+BASIC_KIND = "dense"
+"""Every net needs it."""
+
+
+def kinds_of(kernels: Iterable[str]) -> list[str]:
+    """The kinds to which these kernels belong."""
+    names = set(kernels)
+    return [kind for kind, members in KINDS.items() if names.intersection(members.split())]

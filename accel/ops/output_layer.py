@@ -1,0 +1,73 @@
+"""A narrow last layer, its loss and the gradient at its input, as one GPU launch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.ops.dense import Product
+from accel.ops.loss import Score
+from accel.ops.operation import Op
+
+MAX_OUTPUTS, MAX_INPUTS = 16, 1024
+GROUP_ROWS, GROUP_SIZE = 8, 256
+
+
+@dataclass(frozen=True)
+class OutputLayer(Op):
+    """Three operations, each of which is too small to repay a launch of its own."""
+
+    forward: Product
+    score: Score
+    backward: Product
+
+    def run(self) -> None:
+        for part in (self.forward, self.score, self.backward):
+            part.run()
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        forward, score, backward = self.forward, self.score, self.backward
+        arguments: list[Argument] = [
+            score.sums.blocks,
+            score.totals.features,
+            score.clock,
+            forward.input,
+            forward.weights,
+            forward.bias or forward.weights,
+            score.targets,
+            score.weights,
+            backward.slope_values,
+            score.sums,
+            score.deltas,
+            score.totals,
+            backward.output,
+        ]
+        constants = backward.epilogue() | {
+            "objective": score.objective,
+            "INPUTS": forward.input.features,
+            "OUTPUTS": score.size,
+            "BIASED": forward.bias is not None,
+        }
+        groups = score.sums.members * score.sums.blocks * shape.lanes // GROUP_ROWS
+        work = forward.work + backward.work
+        return [Launch("output_layer", shape, groups, GROUP_SIZE, arguments, constants, work)]
+
+
+def _joined(forward: Op, score: Op, backward: Op) -> OutputLayer | None:
+    if not (isinstance(forward, Product) and isinstance(backward, Product)):
+        return None
+    if not isinstance(score, Score) or score.groups > 1 or score.size != score.sums.features:
+        return None
+    plain = not (forward.transposed or forward.accumulate or forward.then)
+    connected = forward.output == score.sums and backward.input == score.deltas
+    narrow = score.size <= MAX_OUTPUTS and forward.input.features <= MAX_INPUTS
+    if plain and connected and narrow and backward.weights == forward.weights:
+        return OutputLayer(forward, score, backward)
+    return None
+
+
+def fuse_output_layer(operations: Sequence[Op]) -> list[Op]:
+    """A training step for a GPU, with its last layer as one operation where it can be."""
+    for start in range(len(operations) - 2):
+        if joined := _joined(*operations[start : start + 3]):
+            return [*operations[:start], joined, *operations[start + 3 :]]
+    return list(operations)

@@ -1,0 +1,1 @@
+"""The check of a device's kernels against numpy, which runs as a child process."""

@@ -1,0 +1,156 @@
+"""Small jobs that between them launch every kernel, on awkward sizes and with several members.
+
+Each takes a device and gives arrays, which must be those that float64 numpy gives.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from accel import layers as L
+from accel.backends.device import Device
+from accel.data import Rows
+from accel.layers import Net, Node
+from accel.models.model import Model
+from accel.ops.costs import Loss
+from accel.ops.descent import Descent
+from accel.ops.rprop import Rprop
+from accel.search.job import Job
+from accel.search.outcomes import Outcomes
+from accel.search.runner import Runner
+from accel.training.centres import lloyd
+from accel.training.gradient_check import Probe
+from accel.training.least_squares import moments
+from accel.training.loop import train
+from accel.training.recipe import Recipe
+from accel.training.stream import Stream
+
+Results = list[np.ndarray]
+
+
+def _normal(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def model_and_rows(
+    net: Net, rows: int, members: int = 2, loss: Loss | None = None, steps: int = 4
+) -> tuple[Model, Rows]:
+    """A model away from its starting zeros, and weighted rows with a missing target."""
+    model = Model(net, loss, members=members, seed=3)
+    model.weights += 0.1 * np.tanh(_normal(*model.weights.shape))
+    random = np.random.default_rng(1)
+    input_steps = (steps,) if net.sequence else ()
+    output_steps = (steps,) if net.timed[net.output] else ()
+    x = _normal(rows, *input_steps, *net.input_shape, seed=2)
+    y = random.random((rows, *output_steps, net.outputs), np.float32)
+    y[1:2] = np.nan
+    lengths = random.integers(1, steps + 1, rows) if net.sequence else None
+    return model, Rows(x, y, random.random(rows, np.float32) + 0.5, lengths)
+
+
+def gradients(net: Net, rows: int, device: Device, **options: Any) -> Results:
+    """The gradient of each tensor of parameters that learns, and the loss."""
+    model, data = model_and_rows(net, rows, **options)
+    probe = Probe(model, data, device)
+    whole = probe.gradients(model.weights)
+    tensors = [whole[:, slot.span] for slot in net.slots.values() if slot.rate]
+    return [*tensors, probe.losses(model.weights)]
+
+
+def mostly_zeros(device: Device) -> Results:
+    """Two steps of an MLP on sparse pixels, and its predictions."""
+    random = np.random.default_rng(0)
+    pixels = random.integers(0, 256, (530, 130), np.uint8) * (random.random((530, 130)) < 0.04)
+    rows = Rows(pixels, np.eye(3, dtype=np.float32)[random.integers(3, size=530)])
+    model = Model(Net(130, [L.Dense(101, "tanh"), L.Dense(3, "softmax")]), backend=device)
+    start = model.weights.copy()
+    history = train(model, rows, optimizer="sgd", schedule="constant", lr=2.0, batch=0, epochs=2)
+    return [model.weights - start, np.array(history.train_losses), model.outputs(rows)]
+
+
+def trained(device: Device, **settings: Any) -> Results:
+    """Three epochs of a linear classifier."""
+    model = Model(Net(17, [L.Dense(3, "softmax")]), members=2, backend=device)
+    pixels = np.random.default_rng(0).integers(0, 256, (37, 17), dtype=np.uint8)
+    rows = Rows(pixels, np.eye(3, dtype=np.float32)[pixels[:, 0] % 3])
+    history = train(model, rows, epochs=3, weight_decay=(0, 0.1), **settings)
+    return [model.weights, np.array(history.train_losses), model.outputs(rows)]
+
+
+def streamed(device: Device) -> Results:
+    """An update from two steps of one sequence."""
+    model = Model(Net(2, [L.Dense(19, "tanh"), L.Dense(67)], sequence=True), backend=device)
+    start, stream = model.weights.copy(), Stream(model, Recipe("sgd", lr=1.0, truncate=2))
+    for step in range(2):
+        stream.step(_normal(2, seed=step), _normal(67, seed=step))
+    return [model.weights - start]
+
+
+def descended(job: Job, device: Device, restarts: range, **options: Any) -> Outcomes:
+    """The outcomes of a range of restarts."""
+    runner = Runner(job, device, restarts, **options)
+    outcomes = runner.poll()
+    while len(outcomes) < len(restarts):
+        outcomes += runner.poll()
+    return outcomes
+
+
+def searched(net: Net, rows: int, device: Device, **options: Any) -> Results:
+    """Four epochs of three restarts, with weight decay and folds."""
+    model, data = model_and_rows(net, rows)
+    descent = Descent(Rprop("irprop+"), first_step=0.1, epochs=4)
+    job = Job(net, model.loss, data, descent, cells=[(0.01, 1), (0, -1)], folds=np.arange(rows) % 3)
+    outcomes = descended(job, device, range(3), slots=2, **options)
+    return [outcomes.errors, outcomes.weights]
+
+
+def clustered(device: Device) -> Results:
+    """k-means, and the sums of least squares on its centres."""
+    weights = np.linspace(0, 2, 35, dtype=np.float32)
+    rows = Rows(_normal(35, 2), _normal(35, 1, seed=1), weights)
+    points = lloyd(rows, rows.x[:3], 4, 2, device)
+    sums = moments(points, np.zeros(3), rows, weights.astype(float), device)
+    return [points, sums.uu, sums.ut]
+
+
+def _gradients_of(shape: Any, layers: list[Any], rows: int, **net: Any) -> Callable[..., Results]:
+    return partial(gradients, Net(shape, layers, **net), rows)
+
+
+def _search_of(inputs: int, layers: list[Any], rows: int, **options: Any) -> Callable[..., Results]:
+    return partial(searched, Net(inputs, layers), rows, **options)
+
+
+_CONVOLUTIONS = [
+    L.Conv(3, (2, 3), padding="same", activation="tanh"),
+    L.Pad((1, 0, 0, 2)),
+    L.Conv(5, 2, stride=(1, 2), padding=(1, 0, 2, 1)),
+]
+_PRODUCT = [Node("a", L.Dense(3, "tanh")), Node("b", L.Dense(3), "input")]
+
+JOBS: dict[str, list[Callable[[Device], Results]]] = {
+    "dense": [mostly_zeros],
+    "elementwise": [
+        partial(trained, batch=10, lr=(0.01, 0.1), clip=0.3),
+        _gradients_of(5, [*_PRODUCT, Node("ab", L.Multiply(), ["a", "b"])], 35),
+        _gradients_of(5, [Node("code", L.Dense(3, "tanh")), L.Dense(5, tied_to="code")], 35),
+        streamed,
+    ],
+    "convolution": [_gradients_of((2, 7, 9), _CONVOLUTIONS, 17)],
+    "pooling": [_gradients_of((1, 7, 9), [L.Conv(2, 1), L.MaxPool(3, 2), L.AveragePool(2)], 17)],
+    "normalisation": [_gradients_of(5, [L.Dense(3, bias=False), L.BatchNorm("tanh")], 70)],
+    "recurrent": [
+        _gradients_of(2, [L.LSTM(3, True), L.Clockwork(5, True, 3), L.GRU(33)], 3, sequence=True)
+    ],
+    "rbf": [_gradients_of(2, [L.Rbf(17), L.Rbf(3)], 19), clustered],
+    "sampling": [_gradients_of(5, [L.GaussianNoise(0.2), L.Dense(9), L.Dropout(0.3)], 35)],
+    "population": [
+        _search_of(3, [L.Dense(5, "tanh"), L.Dense(3, "softmax")], 101),
+        _search_of(9, [L.Dense(13, "sigmoid"), L.Dense(1)], 33),
+        _search_of(2, [L.Dense(2, "sigmoid")], 5),
+        _search_of(2, [L.Dense(1)], 5, layered=True),
+    ],
+}
+"""For each kind in backends/kinds.py, jobs that launch its kernels."""

@@ -1,0 +1,54 @@
+// A narrow last layer, its loss, and the gradient at its input, in one GPU launch. A work-group
+// takes ROWS rows, and each row's inputs are dealt out among SLICES work-items.
+{% from "cost.h" import add_cost %}
+{% include "clock.h" %}
+{% include "epilogue.h" %}
+
+#define ROWS 8
+#define SLICES (GROUP_SIZE / ROWS)
+// This work-item's row, in a tensor of `features` features.
+#define OWN(tensor, features, feature) AT(tensor, member)[CELL(block, features, feature) + lane]
+#define SUM(o) staged[(o) * ROWS + row]
+#define TARGET(o) OWN(targets, OUTPUTS, o)
+#define SET_DELTA(o, value) \
+    OWN(deltas, OUTPUTS, o) = staged_deltas[(o) * ROWS + row] = (value) * mean
+
+KERNEL void output_layer(int blocks, int cells, CLOCK, IN(input), IN(weights), IN(bias),
+                         IN(targets), IN(row_weights), IN(values), OUT(sums), OUT(deltas),
+                         OUT(totals), OUT(gradient)) {
+    LOCAL_ARRAY float staged[SLICES * OUTPUTS * ROWS], staged_deltas[OUTPUTS * ROWS];
+    int number = GROUP;
+    TAKE(part, number, LANES / ROWS);
+    TAKE(block, number, blocks);
+    const int member = number, row = THREAD % ROWS, slice = THREAD / ROWS, lane = part * ROWS + row;
+    GLOBAL const float *w = AT(weights, member);
+
+    float partial[OUTPUTS] = {0.0f};
+    for (int i = slice; i < INPUTS; i += SLICES)
+        UNROLL for (int o = 0; o < OUTPUTS; ++o)
+            partial[o] += w[i * OUTPUTS + o] * OWN(input, INPUTS, i);
+    UNROLL for (int o = 0; o < OUTPUTS; ++o)
+        staged[(slice * OUTPUTS + o) * ROWS + row] = partial[o];
+    BARRIER();
+    if (slice < OUTPUTS) {
+        const int o = slice;
+        float sum = BIASED ? AT(bias, member)[o] : 0.0f;
+        for (int s = 0; s < SLICES; ++s) sum += staged[(s * OUTPUTS + o) * ROWS + row];
+        OWN(sums, OUTPUTS, o) = SUM(o) = sum;
+    }
+    BARRIER();
+    if (slice == 0) {
+        const float mean = 1.0f / TIME(COUNT), weight = OWN(row_weights, 1, 0);
+        float cost = 0.0f;
+        {{ add_cost(objective, 0, "OUTPUTS", "UNROLL") }}
+        OWN(totals, cells, 0) += cost;
+    }
+    BARRIER();
+    for (int i = slice; i < INPUTS; i += SLICES) {
+        float sum = 0.0f;
+        UNROLL for (int o = 0; o < OUTPUTS; ++o)
+            sum += w[i * OUTPUTS + o] * staged_deltas[o * ROWS + row];
+        OWN(gradient, INPUTS, i) = finished(sum, ACCUMULATE ? OWN(gradient, INPUTS, i) : 0.0f,
+                                            SLOPED ? OWN(values, INPUTS, i) : 0.0f);
+    }
+}
