@@ -14,11 +14,10 @@ from accel.backends.launch import GPU_LANES, KernelShape, Launch
 from accel.errors import BackendError
 
 BUILD_OPTIONS = ["-cl-std=CL1.2", "-cl-denorms-are-zero", "-w"]
-EXHAUSTED = (
-    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
-    cl.status_code.OUT_OF_RESOURCES,
-    cl.status_code.OUT_OF_HOST_MEMORY,
-)
+EXHAUSTED = {
+    getattr(cl.status_code, name): name
+    for name in ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
+}
 ZEROING_BYTES = 1 << 24
 # Some drivers log a line for every build, which is nothing that a user can act on.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -93,7 +92,7 @@ class OpenCLDevice(DriverDevice):
                 raise
             raise BackendError(
                 f"{self} is out of memory or other resources "
-                f"({cl.status_code.to_string(error.code)}); use a smaller net or batch"
+                f"({EXHAUSTED[error.code]}); use a smaller net or batch"
             ) from error
 
     def allocate(self, count: int, dtype: np.dtype) -> cl.Buffer:

@@ -139,7 +139,7 @@ class Product(Finishing):
             "THIN_ROWS": THIN_ROWS * can_thin,
         }
         items = tiles * ceil_div(output.blocks, run)
-        return shape.over_items("dense", items, [thin, run, *self._arguments()], **constants)
+        return shape.over_items("dense", items, [thin, run, *self._arguments()], self.work, **constants)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         if shape.gpu:
