@@ -3,17 +3,17 @@
 from accel.backends.choice import select_device
 from accel.data import ReadOptions
 from accel.errors import AccelError, BackendError, DataError, DivergedError
+from accel.families.autoencoder.model import AutoencoderModel
+from accel.families.belief.model import BeliefModel
 from accel.families.fitting import Fitted, fit
-from accel.layers import Net, Node
-from accel.models.autoencoder import AutoencoderModel
-from accel.models.belief import BeliefModel
+from accel.families.series.model import SeriesModel
+from accel.graph.net import Net, Node
 from accel.models.file import load
 from accel.models.model import Model
 from accel.models.neurons import NeuronGraph
-from accel.models.series import SeriesModel
-from accel.ops.rprop import Rprop
-from accel.ops.rules import Adagrad, Adam, Momentum
 from accel.ops.symbolic import custom_cost, custom_function
+from accel.optim.rprop import Rprop
+from accel.optim.rules import Adagrad, Adam, Momentum
 from accel.search.bouncers import DrawnBouncer, LatticeBouncer, UniformBouncer
 from accel.search.searching import Found, search_net
 from accel.search.settings import Search

@@ -1,7 +1,10 @@
-"""The errors that a user can cause. The commands print them without a traceback."""
+"""The errors that a user can cause, and how their messages name a setting."""
 
+import difflib
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 from typing import TypeVar
 
@@ -24,9 +27,39 @@ class DivergedError(AccelError):
     """Training reached a loss or a weight that is not finite."""
 
 
+Spelling = Callable[[str, object], str]
+"""From a setting's name in `accel.fit`, and its value or None, to what the user would type."""
+
+
+def as_keyword(name: str, value: object) -> str:
+    """Python's spelling, such as `lr` or `validation=0`."""
+    return f"`{name}`" if value is None else f"`{name}={value!r}`"
+
+
+_spelling: ContextVar[Spelling] = ContextVar("spelling", default=as_keyword)
+
+
+def setting(name: str, value: object = None) -> str:
+    """A setting, alone or with a value, as the front end that is running spells it."""
+    return _spelling.get()(name, value)
+
+
+@contextmanager
+def spelling(spell: Spelling) -> Iterator[None]:
+    """Have messages name settings as this front end does."""
+    outside = _spelling.set(spell)
+    try:
+        yield
+    finally:
+        _spelling.reset(outside)
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> AccelError:
-    """The error for a name that is not among `choices`."""
-    return AccelError(f"unknown {what} {name!r}; choose from {', '.join(choices)}")
+    """The error for a name that is not among `choices`. It suggests one that is spelt alike."""
+    names = list(choices)
+    alike = difflib.get_close_matches(str(name).lower(), names, 1)
+    hint = f" (did you mean {alike[0]!r}?)" if alike else ""
+    return AccelError(f"unknown {what} {name!r}{hint}; choose from {', '.join(names)}")
 
 
 def choose(what: str, name: object, table: Mapping[str, T]) -> T:

@@ -9,9 +9,10 @@ from accel.data import Codec, Dataset, Rows
 from accel.families.catalogue import resolve
 from accel.families.problem import Problem
 from accel.families.recurrent import recurrent_recipe
-from accel.layers import GRU, Dense, Net
+from accel.graph.net import Net
+from accel.layers import GRU, Dense
 from accel.models.model import Model
-from accel.ops.descent import Descent
+from accel.optim.restarts import RestartRule
 from accel.search.job import Job
 
 XOR = "0,0,0\n0,1,1\n1,0,1\n1,1,0\n"
@@ -53,7 +54,9 @@ def restarts(rows: Rows, hidden: int, members: int, epochs: int, gpu_factor: int
     """Restarts of a sigmoid net with one hidden layer."""
     assert rows.y is not None
     net = Net(rows.x.shape[1], [Dense(hidden, "sigmoid"), Dense(rows.y.shape[1], "sigmoid")])
-    return Restarts(Job(net, "mse", rows, Descent(epochs=epochs, patience=0)), members, gpu_factor)
+    return Restarts(
+        Job(net, "mse", rows, RestartRule(epochs=epochs, patience=0)), members, gpu_factor
+    )
 
 
 def fit(data: Dataset, model: str, **settings: Any) -> Fit:

@@ -13,7 +13,7 @@ from accel.bench.report import machine_text, rounded
 from accel.bench.suite import FORMAT
 from accel.errors import AccelError
 
-MOST_BYTES = 1 << 24
+MAX_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def load(path: str) -> Run:
     """Read a file that `accel bench run --out` wrote."""
     try:
         with open(path, "rb") as stream:
-            result = json.loads(stream.read(MOST_BYTES))
+            result = json.loads(stream.read(MAX_BYTES))
         if result["format"] != FORMAT:
             raise ValueError(result["format"])
         broken = frozenset(record["name"] for record in result["workloads"] if "failed" in record)

@@ -14,10 +14,10 @@ from accel.bench.entry import REHEARSED_STEPS, Entry, Variants
 from accel.bench.fits import our_fit
 from accel.bench.peak import BlasPeak, KernelPeak
 from accel.bench.work import SCORED_MEMBERS, Command, Fit, Peak, Restarts, Score, Training, Work
-from accel.search.engine import Engine
-from accel.search.ledger import Ledger, Stop
-from accel.search.outcomes import Outcomes
+from accel.search.driver import Engine
+from accel.search.results import RestartResults
 from accel.search.runner import Runner
+from accel.search.state import SearchState, Stop
 from accel.training.trainer import Trainer
 
 
@@ -49,12 +49,12 @@ class OurTraining(Entry):
         return {"device_bytes": self._trainer.plan.memory.bytes} if on_gpu else {}
 
 
-class _FirstErrors(Ledger):
+class _FirstErrors(SearchState):
     """It also keeps the errors of the first restarts, however many follow."""
 
     first: tuple[float, ...] = ()
 
-    def enter(self, results: Outcomes) -> None:
+    def enter(self, results: RestartResults) -> None:
         self.first += tuple(results.errors[: SCORED_MEMBERS - len(self.first)])
         super().enter(results)
 
@@ -68,17 +68,17 @@ class OurRestarts(Entry):
 
     def reset(self) -> None:
         self._runner = Runner(self._work.job, self._device, range(self._members))
-        self._ledger = _FirstErrors(self._work.job.net.size, 1, Stop(self._members))
+        self._state = _FirstErrors(self._work.job.net.size, 1, Stop(self._members))
 
     def run(self) -> None:
-        Engine(lambda *_: self._runner).run(self._work.job, self._ledger)
+        Engine(lambda *_: self._runner).run(self._work.job, self._state)
 
     def rehearse(self) -> float:
         self._runner.poll()
         return 1
 
     def score(self) -> Score:
-        return self._work.score(self._ledger.first)
+        return self._work.score(self._state.first)
 
 
 def _entry(work: Any, contestant: Contestant) -> Entry:

@@ -12,7 +12,7 @@ from accel.bench import jax_layers
 from accel.bench.contestants import Contestant
 from accel.bench.entry import REHEARSED_STEPS, Entry, Unavailable, Variants
 from accel.bench.work import Restarts, Score, Training, floats, split_layers
-from accel.ops.rules import Adam, Momentum
+from accel.optim.rules import Adam, Momentum
 
 each = jax.tree.map
 

@@ -16,9 +16,9 @@ from accel.bench.contestants import Contestant
 from accel.bench.entry import Entry, Unavailable, Variants
 from accel.bench.fits import Classifier, table
 from accel.bench.work import Fit, Score, Training, classes_score, split_layers
+from accel.families.rbf import centres
 from accel.layers import Dense
-from accel.ops.rules import Adam, Momentum
-from accel.training import centres
+from accel.optim.rules import Adam, Momentum
 from accel.training.recipe import RATES
 
 ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "sigmoid": "logistic", "linear": "identity"}

@@ -14,7 +14,7 @@ from accel.bench.torch_device import TorchEntry, captured
 from accel.bench.torch_layers import FUNCTIONS, translate
 from accel.bench.torch_restarts import TorchRestarts
 from accel.bench.work import SCORED_MEMBERS, Restarts, Score, Training, floats
-from accel.ops.rules import Adam, Momentum
+from accel.optim.rules import Adam, Momentum
 
 
 class TorchTraining(TorchEntry):

@@ -24,10 +24,10 @@ from accel.bench.sources import Sources
 from accel.bench.work import Command, Peak
 from accel.bench.workloads import Workload, select
 from accel.errors import AccelError, unknown
-from accel.layers.layer import whole
+from accel.validation import check_int
 
 FORMAT = "accel-bench-1"
-USUAL_TURNS, QUICK_TURNS, PEAK_TURNS = Turns(2, 5, 3.0), Turns(2, 3, 1.0), Turns(5, 5)
+DEFAULT_TURNS, QUICK_TURNS, PEAK_TURNS = Turns(2, 5, 3.0), Turns(2, 3, 1.0), Turns(5, 5)
 
 _log = logging.getLogger("accel")
 
@@ -45,7 +45,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.runs is not None:
-            whole("--runs", self.runs)
+            check_int("--runs", self.runs)
         for peer in self.peers or ():
             if peer not in PEERS:
                 raise unknown("peer", peer, [*PEERS, "none"])
@@ -57,7 +57,7 @@ class Settings:
     def turns(self, workload: Workload) -> Turns:
         if self.runs or workload.long:
             return Turns(self.runs or 1, self.runs or 1)
-        return QUICK_TURNS if self.quick else USUAL_TURNS
+        return QUICK_TURNS if self.quick else DEFAULT_TURNS
 
 
 def measure_peaks(devices: Sequence[Contestant]) -> list[dict[str, Any]]:

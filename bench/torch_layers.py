@@ -10,7 +10,8 @@ from torch import nn
 
 from accel.bench.entry import Unavailable
 from accel.bench.work import split_layers
-from accel.layers import GRU, LSTM, AveragePool, BatchNorm, Conv, Dense, Layer, MaxPool, Net
+from accel.graph.net import Net
+from accel.layers import GRU, LSTM, AveragePool, BatchNorm, Conv, Dense, Layer, MaxPool
 from accel.layers.layer import Shape
 
 FUNCTIONS: dict[str, Callable[[], nn.Module]] = {

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from accel.data import Rows
-from accel.layers import Conv, Layer, Net
+from accel.graph.net import Net
+from accel.layers import Conv, Layer
 from accel.layers.recurrent import Recurrent
 from accel.models.model import Model
-from accel.ops.update import SCHEDULES
+from accel.optim.update import SCHEDULES
 from accel.randomness import fold, permutation, purpose, seed_key
 from accel.search.job import Job
 from accel.training.recipe import Recipe

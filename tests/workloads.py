@@ -9,7 +9,7 @@ from functools import partial
 from accel import Net, Node, train
 from accel import layers as L
 from accel.backends.memory import Memory
-from accel.ops.dense import Product
+from accel.ops.dense import MatMul
 from accel.selftest.jobs import JOBS, gradients, model_and_rows, searched, trained
 from support import normal
 
@@ -111,7 +111,7 @@ def added_products(device):
     weights, bias = memory.holding(normal(1, 70, 90)), memory.holding(normal(1, 70, seed=1))
     x.write(normal(70, 1, seed=2))
     y.write(normal(90, 1, seed=3))
-    forwards = Product(input=x, weights=weights, output=y, accumulate=True)
+    forwards = MatMul(input=x, weights=weights, output=y, accumulate=True)
     device.record([forwards, replace(forwards, input=y, output=x, bias=bias, transposed=True)])()
     return [x.read(), y.read()]
 

@@ -13,7 +13,7 @@ from accel.errors import BackendError
 
 ALIGNMENT = 32
 """Each member's part of a buffer starts at a multiple of this many elements."""
-MOST_ELEMENTS = 2**31 - 2**16
+MAX_ELEMENTS = 2**31 - 2**16
 """Kernels count one member's elements in 32 bits."""
 
 
@@ -178,7 +178,7 @@ class Memory:
         buffer = Buffer(self, members * stride, device.real if dtype is None else np.dtype(dtype))
         wanted = buffer.count * buffer.dtype.itemsize
         self.bytes += wanted
-        largest = min(device.largest_buffer_bytes, members * MOST_ELEMENTS * buffer.dtype.itemsize)
+        largest = min(device.largest_buffer_bytes, members * MAX_ELEMENTS * buffer.dtype.itemsize)
         if self.bytes > self.limit:
             problem = f"{self.bytes / 1e9:,.1f} GB or more, of {self.limit / 1e9:,.1f} GB available"
         elif wanted > largest:

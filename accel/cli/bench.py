@@ -146,14 +146,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def compare(arguments: argparse.Namespace) -> int:
     from accel.bench.compare import load, slowdowns, table
-    from accel.layers.layer import between
+    from accel.validation import check_float
 
     options.check_outputs(arguments)
     runs, compared, slower = [load(path) for path in arguments.data], 0, list[str]()
     if arguments.fail_slower is not None:
         if len(runs) < 2:
             raise AccelError("--fail-slower needs two files: the earlier, and then the later")
-        limit = between("--fail-slower", arguments.fail_slower, 0)
+        limit = check_float("--fail-slower", arguments.fail_slower, 0)
         compared, slower = slowdowns(runs[0], runs[-1], limit)
     if arguments.plot:
         from accel.bench.chart import plot_comparison

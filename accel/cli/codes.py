@@ -9,7 +9,7 @@ from accel.errors import AccelError
 
 if TYPE_CHECKING:
     from accel.data import Rows
-    from accel.models.autoencoder import AutoencoderModel
+    from accel.families.autoencoder.model import AutoencoderModel
 
 DEFAULT_PICTURE = "samples.png"
 
@@ -45,7 +45,7 @@ def add_to(commands: options.Commands) -> None:
 
 
 def _coder_and_data(arguments: argparse.Namespace) -> tuple["AutoencoderModel", Any]:
-    from accel.models.autoencoder import AutoencoderModel
+    from accel.families.autoencoder.model import AutoencoderModel
 
     model, data = options.model_and_data(arguments)
     if not isinstance(model, AutoencoderModel):
@@ -91,8 +91,8 @@ def reconstruct(arguments: argparse.Namespace) -> None:
 
 
 def generate(arguments: argparse.Namespace) -> None:
+    from accel.families.belief.model import DEFAULT_SAMPLES, BeliefModel
     from accel.files import free_name
-    from accel.models.belief import USUAL_SAMPLES, BeliefModel
     from accel.models.file import load
     from accel.plots import pictures
 
@@ -104,10 +104,10 @@ def generate(arguments: argparse.Namespace) -> None:
         arguments.plot = str(free_name(DEFAULT_PICTURE))
     options.check_outputs(arguments)
     start = model.read(arguments.data, options.reading(arguments)) if arguments.data else None
-    usual = USUAL_SAMPLES if start is None else min(USUAL_SAMPLES, len(start))
+    usual = DEFAULT_SAMPLES if start is None else min(DEFAULT_SAMPLES, len(start))
     count = usual if arguments.count is None else arguments.count
-    if images and arguments.plot and count > pictures.MOST_PICTURED:
-        raise AccelError(f"a picture holds {pictures.MOST_PICTURED:,} samples; for more, use --out")
+    if images and arguments.plot and count > pictures.MAX_PICTURED:
+        raise AccelError(f"a picture holds {pictures.MAX_PICTURED:,} samples; for more, use --out")
     model.backend = options.device(arguments)
     settings = options.given(arguments, ("steps", "mean_field", "draw_visible", "seed"))
     samples = model.generate(count, start=start, **settings)

@@ -5,13 +5,14 @@ import json
 import logging
 import math
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from accel.errors import AccelError
+from accel.errors import AccelError, spelling
 from accel.files import replacing
 
 INTERRUPTED = 130
@@ -22,6 +23,18 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def as_flag(name: str, value: object) -> str:
+    """A setting as the commands spell it, such as --weight-decay 0.1."""
+    flag = name.replace("_", "-")
+    if value is False:
+        return "--month-first" if name == "day_first" else f"--no-{flag}"
+    if value is None or value is True:
+        return f"--{flag}"
+    if isinstance(value, tuple | list):
+        value = ",".join(map(str, value)) or "0"
+    return f"--{flag} {shlex.quote(str(value))}"
 
 
 def say(message: object) -> None:
@@ -57,7 +70,7 @@ def _messages(quiet: bool) -> Iterator[None]:
 def run_command(name: str, command: Callable[[], int | None], quiet: bool = False) -> int:
     """The exit status of a command. A user's mistake is a message, and not a traceback."""
     try:
-        with _messages(quiet):
+        with _messages(quiet), spelling(as_flag):
             status = command() or 0
             sys.stdout.flush()
             return status

@@ -10,7 +10,7 @@ from accel.errors import AccelError
 if TYPE_CHECKING:
     from accel.models.model import Model
 
-MOST_PRINTED_CLASSES = 30
+MAX_PRINTED_CLASSES = 30
 
 
 def add_to(commands: options.Commands) -> None:
@@ -23,8 +23,8 @@ def add_to(commands: options.Commands) -> None:
 def _plot(path: str, model: "Model", data: Any) -> None:
     import numpy as np
 
-    from accel.models.autoencoder import AutoencoderModel
-    from accel.models.series import SeriesModel
+    from accel.families.autoencoder.model import AutoencoderModel
+    from accel.families.series.model import SeriesModel
     from accel.plots.evaluation import plot_evaluation
     from accel.plots.series import plot_series
 
@@ -53,7 +53,7 @@ def _print(score: dict[str, Any]) -> None:
         print(f"with noise: squared error {after:.5g}, from {before:.5g}")
     for name, own in score.get("targets", {}).items():
         print(f"  {name}: " + ", ".join(f"{key} {value:.5g}" for key, value in own.items()))
-    if 0 < len(labels := [str(c) for c in score.get("classes", [])]) <= MOST_PRINTED_CLASSES:
+    if 0 < len(labels := [str(c) for c in score.get("classes", [])]) <= MAX_PRINTED_CLASSES:
         print()
         rows = [[label, *counts] for label, counts in zip(labels, score["confusion"], strict=True)]
         print_table(rows, ["true \\ predicted", *labels], disable_numparse=[0])

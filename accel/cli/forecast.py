@@ -21,7 +21,7 @@ def add_to(commands: options.Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    from accel.models.series import SeriesModel
+    from accel.families.series.model import SeriesModel
     from accel.plots.series import plot_series
 
     model, series = options.model_and_data(arguments)

@@ -103,14 +103,14 @@ def _print(summary: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from accel.search.ledger import Ledger
+    from accel.search.state import SearchState
     from accel.search.tables import search_table
 
     checkpointing = options.check_fitting(arguments)
     with _place(arguments) as backend, progress_bar(arguments.quiet, "restart") as show:
 
-        def on_progress(ledger: Ledger) -> None:
-            show(ledger.restarts, ledger.stop.restarts, f"best error {ledger.best:.5g}")
+        def on_progress(state: SearchState) -> None:
+            show(state.restarts, state.stop.restarts, f"best error {state.best:.5g}")
 
         found = search_table(
             arguments.data,
@@ -125,7 +125,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.plot:
         from accel.plots.search import plot_search
 
-        plot_search(arguments.plot, found.ledger.minima, found.ledger.trail, found.ledger.seconds)
+        plot_search(arguments.plot, found.state.minima, found.state.trail, found.state.seconds)
     (print_json if arguments.json else _print)(summary)
     if summary["stopped_by"] == "interrupted":
         say(f"interrupted; to go on, add --resume --checkpoint {checkpointing.path}")

@@ -91,7 +91,7 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     from dataclasses import replace
 
     from accel.errors import AccelError
-    from accel.ops.rprop import Rprop
+    from accel.optim.rprop import Rprop
     from accel.training.recipe import Recipe
 
     settings = options.given(arguments, arguments.settings)

@@ -11,7 +11,7 @@ from accel.data.options import DataWarning
 from accel.data.table import Table
 from accel.errors import DataError
 
-MOST_FEATURE_CELLS = 1 << 32
+MAX_FEATURE_CELLS = 1 << 32
 _BLOCK_CELLS = 1 << 20
 
 
@@ -35,9 +35,9 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
 
 
 def _zeros(rows: int, width: int) -> np.ndarray:
-    if rows * width > MOST_FEATURE_CELLS:
+    if rows * width > MAX_FEATURE_CELLS:
         raise DataError(
-            f"{rows:,} rows of {width:,} encoded values pass the limit of {MOST_FEATURE_CELLS:,}; "
+            f"{rows:,} rows of {width:,} encoded values pass the limit of {MAX_FEATURE_CELLS:,}; "
             "use fewer rows, or --ignore the columns with many categories"
         )
     return np.zeros((rows, width), np.float32)

@@ -20,7 +20,7 @@ from accel.data.table import Table, header_names, numbered
 from accel.errors import DataError, require
 
 HEAD_ROWS = 200
-MOST_CELLS = 1 << 30
+MAX_CELLS = 1 << 30
 EXCEL, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 _CHUNK_CELLS = 1 << 18
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -146,8 +146,8 @@ def _read_columns(
     step = max(64, _CHUNK_CELLS // width)
     while chunk := list(islice(rows, step)):
         lines.append(np.array([line for line, _ in chunk]))
-        if len(lines) * step * width > MOST_CELLS:
-            raise DataError(f"{name} passes the limit of {MOST_CELLS:,} cells; use fewer rows")
+        if len(lines) * step * width > MAX_CELLS:
+            raise DataError(f"{name} passes the limit of {MAX_CELLS:,} cells; use fewer rows")
         cells = [row[1] if len(row[1]) == width else _trim(row, width, name) for row in chunk]
         for part, column in zip(parts, zip(*cells, strict=True), strict=True):
             part.append(_parse(column, decimal))

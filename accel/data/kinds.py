@@ -10,9 +10,9 @@ from accel.data.options import Task
 from accel.data.table import Table, titled
 from accel.errors import DataError
 
-MOST_CATEGORIES = 1000
-MOST_GUESSED_CLASSES = 20
-_MOST_MIXED_CATEGORIES = 12
+MAX_CATEGORIES = 1000
+MAX_GUESSED_CLASSES = 20
+_MAX_MIXED_CATEGORIES = 12
 _IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?id|index|idx|row|row[ _]?(no|number)|no\.?|#|unnamed: 0")
 _DRESSED_NUMBER = re.compile(
     r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,]*( ?[%$€£°]\w?| [^\W\d][^\s\d]{0,5}|[kcm]?[gml]|[-)])?"
@@ -28,7 +28,7 @@ def refuse_stray_words(table: Table, name: str) -> None:
     is_word = np.array([label_number(label) is None for label in labels], bool)
     if not is_word.any():
         return
-    few = len(labels) <= _MOST_MIXED_CATEGORIES
+    few = len(labels) <= _MAX_MIXED_CATEGORIES
     recurs = counts[is_word].max() >= max(2, 0.03 * counts.sum())
     stray = 2 * counts[is_word].sum() < counts.sum() and not (few and recurs)
     dressed = not (few and counts.min() > 1) and all(
@@ -46,7 +46,7 @@ def identifier_words(table: Table, name: str) -> str | None:
     rows = int((codes >= 0).sum())
     if (len(labels) == rows >= 5) or (len(labels) > 20 and 2 * len(labels) > rows):
         return f"identifiers, {len(labels):,} different values in {rows:,} rows"
-    if len(labels) > MOST_CATEGORIES:
+    if len(labels) > MAX_CATEGORIES:
         return f"{len(labels):,} different values, too many for categories"
     return None
 
@@ -83,7 +83,7 @@ def guess_task(dataset: Dataset, name: str) -> tuple[Task, str]:
     distinct = np.unique(column)
     if (distinct != np.round(distinct)).any():
         return "regress", "it has fractions"
-    most = MOST_CATEGORIES if dataset.images else MOST_GUESSED_CLASSES
+    most = MAX_CATEGORIES if dataset.images else MAX_GUESSED_CLASSES
     if len(distinct) == 2 or 2 < len(distinct) <= min(most, len(column) / 2):
         return "classify", f"it has only {len(distinct)} different whole numbers"
     return "regress", f"it has {len(distinct):,} different numbers in {len(column):,} rows"
@@ -91,8 +91,8 @@ def guess_task(dataset: Dataset, name: str) -> tuple[Task, str]:
 
 def refuse_too_many(name: str, count: int, remedy: str) -> None:
     """One-hot coding is dense, so its width is limited."""
-    if count > MOST_CATEGORIES:
+    if count > MAX_CATEGORIES:
         raise DataError(
             f"{titled(name)} has {count:,} different values, and the limit is "
-            f"{MOST_CATEGORIES:,}; {remedy}"
+            f"{MAX_CATEGORIES:,}; {remedy}"
         )

@@ -16,7 +16,7 @@ from accel.errors import DataError
 from accel.files import cache_folder, replacing
 
 BUNDLED = ("digits", "iris", "wine")
-_MOST_BYTES = 1 << 26
+_MAX_BYTES = 1 << 26
 _FILES = {
     ("train", "images"): "train-images-idx3-ubyte",
     ("train", "labels"): "train-labels-idx1-ubyte",
@@ -101,7 +101,7 @@ def _download(url: str, path: Path, digest: str) -> None:
             packed = Path(scratch, f"{path.name}.gz")
             pooch.HTTPDownloader(timeout=30)(url, str(packed), None)
             with open_bytes(packed) as stream:
-                data = stream.read(_MOST_BYTES)
+                data = stream.read(_MAX_BYTES)
     except (OSError, DataError) as error:
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise DataError(f"cannot download {url} to {path.parent} ({cause});\n{remedy}") from error

@@ -13,7 +13,7 @@ import numpy as np
 from accel.data.arrays import target_table
 from accel.data.cells import counted, listing
 from accel.data.dataset import Dataset
-from accel.data.streams import MOST_BYTES
+from accel.data.streams import MAX_BYTES
 from accel.data.table import Table
 from accel.errors import DataError
 
@@ -120,10 +120,10 @@ def _common_shape(files: Sequence[Path]) -> tuple[tuple[int, int, int], int]:
 def _dataset(
     files: Sequence[Path], labels: list[str] | None, shape: tuple[int, ...], notes: list[str]
 ) -> Dataset:
-    if len(files) * math.prod(shape) > MOST_BYTES:
+    if len(files) * math.prod(shape) > MAX_BYTES:
         raise DataError(
             f"{len(files):,} images of {shape[2]}x{shape[1]} pass the limit of "
-            f"{MOST_BYTES:,} bytes; make them smaller"
+            f"{MAX_BYTES:,} bytes; make them smaller"
         )
     pixels = np.empty((len(files), *shape), np.uint8)
     for row, path in enumerate(files):

@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from accel.errors import DataError
 
-MOST_BYTES = 1 << 34
+MAX_BYTES = 1 << 34
 
 
 def title(source: str) -> str:
@@ -59,9 +59,9 @@ def open_text(source: str, encoding: str) -> Iterator[IO[str]]:
 
 def read_promised(stream: IO[bytes], size: int, name: object) -> bytearray:
     """The `size` bytes that a header promised. Memory grows only as they really arrive."""
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise DataError(
-            f"{name} promises {size:,} bytes, and the limit is {MOST_BYTES:,}; "
+            f"{name} promises {size:,} bytes, and the limit is {MAX_BYTES:,}; "
             "get it again if it is damaged, or use fewer rows"
         )
     data = bytearray()

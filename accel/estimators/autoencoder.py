@@ -12,8 +12,8 @@ from accel.data.rows import on_host
 from accel.estimators import inputs
 from accel.estimators.base import ACTIVATION_NAMES, layer_sizes, require_members, weights_of_rows
 from accel.estimators.tables import TableEstimator
+from accel.families.autoencoder.model import AutoencoderModel
 from accel.families.fitting import fit
-from accel.models.autoencoder import AutoencoderModel
 from accel.models.model import Model
 
 

@@ -18,8 +18,8 @@ from accel.data import Rows
 from accel.data.dataset import row_weights
 from accel.data.rows import on_gpu, on_host
 from accel.errors import AccelError, BackendError
-from accel.layers.layer import whole
 from accel.models.model import Model
+from accel.validation import check_int
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -39,7 +39,7 @@ class Estimator(BaseEstimator):
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):
-            return whole("random_state", self.random_state, 0)
+            return check_int("random_state", self.random_state, 0)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _predicting_device(self) -> Device:
@@ -79,4 +79,4 @@ def require_members(model: Model) -> None:
 def layer_sizes(given: Any) -> tuple[int, ...]:
     """`hidden_layer_sizes`, checked."""
     sizes = given if np.iterable(given) else [given]
-    return tuple(whole("each of hidden_layer_sizes", size) for size in sizes)
+    return tuple(check_int("each of hidden_layer_sizes", size) for size in sizes)

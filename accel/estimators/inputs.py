@@ -21,7 +21,7 @@ from accel.errors import DataError
 
 
 class _SparseRows:
-    """A sparse matrix that a `Feed` makes dense a piece at a time."""
+    """A sparse matrix that a `BatchLoader` makes dense a piece at a time."""
 
     def __init__(self, matrix: Any) -> None:
         self._matrix = sparse.csr_matrix(matrix)

@@ -18,9 +18,10 @@ from accel.data.table import numbered
 from accel.errors import AccelError, DataError
 from accel.estimators import inputs
 from accel.estimators.base import ACTIVATION_NAMES, layer_sizes
-from accel.estimators.mlp_epochs import Course, Epochs, validation_scorer
+from accel.estimators.mlp_callbacks import Epochs, FitState, validation_scorer
 from accel.estimators.mlp_settings import MLPSettings
-from accel.layers import Dense, Net
+from accel.graph.net import Net
+from accel.layers import Dense
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
@@ -100,7 +101,7 @@ class BaseMLP(MLPSettings):
     def _goes_on(self, incremental: bool) -> bool:
         return hasattr(self, "coefs_") and (incremental or self.warm_start)
 
-    def _resumed(self, outputs: int, incremental: bool) -> tuple[Model, Course]:
+    def _resumed(self, outputs: int, incremental: bool) -> tuple[Model, FitState]:
         model, course = self._model(self.coefs_, self.intercepts_), self._course.copy()
         found = [shape[0] for shape in model.net.shapes.values()][1:], model.members
         if found != ([*layer_sizes(self.hidden_layer_sizes), outputs], self.members):
@@ -121,7 +122,7 @@ class BaseMLP(MLPSettings):
             random = np.random.RandomState([random.randint(2**31 - 1), len(course.losses)])
         else:
             model = self._model(*self._starting(y.shape[1], random))
-            course = Course.fresh(self, copy.deepcopy(random))
+            course = FitState.fresh(self, copy.deepcopy(random))
         dividing = copy.deepcopy(course.dividing) if self.early_stopping else random
         rows, held_out = self._divided(x, y.astype(np.float32), weight, dividing, incremental)
         total = len(rows) if rows.weight is None else float(rows.weight.sum()) or 1.0
@@ -135,7 +136,7 @@ class BaseMLP(MLPSettings):
         self._publish(model, course, epochs.count)
         return self
 
-    def _run(self, epochs: Epochs, course: Course, incremental: bool) -> None:
+    def _run(self, epochs: Epochs, course: FitState, incremental: bool) -> None:
         try:
             while epochs.running.any() and epochs.count < (1 if incremental else self.max_iter):
                 epochs.run()
@@ -152,7 +153,7 @@ class BaseMLP(MLPSettings):
             message = f"Maximum iterations ({self.max_iter}) reached before convergence."
             warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=4)
 
-    def _publish(self, model: Model, course: Course, epochs: int) -> None:
+    def _publish(self, model: Model, course: FitState, epochs: int) -> None:
         which = 0 if model.members == 1 else slice(None)
         self.coefs_ = [model.parameter(f"{n}.weights")[which].copy() for n in model.net.nodes]
         self.intercepts_ = [model.parameter(f"{n}.bias")[which].copy() for n in model.net.nodes]
@@ -163,7 +164,7 @@ class BaseMLP(MLPSettings):
         self.best_loss_ = None if course.validated else -best
         self.best_validation_score_ = best if course.validated else None
         self.validation_scores_ = course.scores if course.validated else None
-        self._course: Course = course
+        self._course: FitState = course
         self._fitted_solver: str = self.solver
 
     def _ready(self, x: Any) -> tuple[Model, Rows]:

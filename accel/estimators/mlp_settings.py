@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from accel.backends.memory import ceil_div
 from accel.errors import AccelError, choose, unknown
 from accel.estimators.base import Estimator
-from accel.layers.layer import between, whole
-from accel.ops.rules import Adam, Momentum
+from accel.optim.rules import Adam, Momentum
 from accel.training.recipe import Recipe
+from accel.validation import check_float, check_int
 
-USUAL_BATCH = 200
+DEFAULT_BATCH = 200
 LEARNING_RATES = ("constant", "invscaling", "adaptive")
 
 
@@ -50,24 +50,24 @@ class MLPSettings(Estimator):
         if self.learning_rate not in LEARNING_RATES:
             raise unknown("learning_rate", self.learning_rate, LEARNING_RATES)
         for name in ("alpha", "power_t", "tol"):
-            between(name, getattr(self, name), 0)
+            check_float(name, getattr(self, name), 0)
         for name in ("learning_rate_init", "epsilon"):
-            between(name, getattr(self, name), 1e-37)
+            check_float(name, getattr(self, name), 1e-37)
         for name in ("validation_fraction", "beta_1", "beta_2"):
-            between(name, getattr(self, name), 0, 1)
-        between("momentum", self.momentum, 0, math.nextafter(1, 2))
+            check_float(name, getattr(self, name), 0, 1)
+        check_float("momentum", self.momentum, 0, math.nextafter(1, 2))
         for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
             if getattr(self, name) not in (True, False):
                 raise AccelError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        whole("max_iter", self.max_iter)
-        whole("members", self.members)
+        check_int("max_iter", self.max_iter)
+        check_int("members", self.members)
         if self.n_iter_no_change != math.inf:
-            whole("n_iter_no_change", self.n_iter_no_change)
+            check_int("n_iter_no_change", self.n_iter_no_change)
 
     def _batch(self, rows: int) -> int:
         if self.batch_size == "auto":
-            return min(USUAL_BATCH, rows)
-        if (batch := whole("batch_size", self.batch_size)) > rows:
+            return min(DEFAULT_BATCH, rows)
+        if (batch := check_int("batch_size", self.batch_size)) > rows:
             warnings.warn(f"batch_size={batch} is clipped to the {rows} rows", stacklevel=2)
         return min(batch, rows)
 

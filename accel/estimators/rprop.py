@@ -9,9 +9,9 @@ import numpy as np
 from accel.data import Dataset
 from accel.estimators.base import ACTIVATION_NAMES, layer_sizes
 from accel.estimators.tables import TableClassifier, TableEstimator, TableRegressor
-from accel.layers.layer import whole
 from accel.models.model import Model
 from accel.search.tables import search_table
+from accel.validation import check_int
 
 
 @dataclass(eq=False, repr=False)
@@ -38,9 +38,9 @@ class _Rprop(TableEstimator):
             backend=self.backend,
             restarts=self.restarts,
             time=self.max_time,
-            epochs=whole("max_iter", self.max_iter),
-            patience=whole("n_iter_no_change", self.n_iter_no_change, 0),
-            keep=whole("members", self.members),
+            epochs=check_int("max_iter", self.max_iter),
+            patience=check_int("n_iter_no_change", self.n_iter_no_change, 0),
+            keep=check_int("members", self.members),
             weight_decay=[self._decay(alpha, data) for alpha in alphas] or None,
             folds=self.folds,
             lr=self.learning_rate_init,

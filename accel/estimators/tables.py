@@ -14,10 +14,10 @@ from accel.data.options import Task
 from accel.errors import AccelError
 from accel.estimators import inputs
 from accel.estimators.base import Estimator, require_members, weights_of_rows
-from accel.layers.layer import between, whole
 from accel.models.model import Model
 from accel.models.scores import target_runs
 from accel.training.history import History
+from accel.validation import check_float, check_int
 
 COMMAND_OPTIONS = {
     "--lr": "learning_rate_init",
@@ -53,9 +53,9 @@ class TableEstimator(Estimator):
 
     def _decay(self, alpha: float, data: Dataset, batch: int | None = None) -> float:
         """As in scikit-learn's MLP, alpha is divided by the weight of the rows in a batch."""
-        rows = min(whole("batch_size", batch), len(data)) if batch is not None else len(data)
+        rows = min(check_int("batch_size", batch), len(data)) if batch is not None else len(data)
         mean_weight = 1.0 if data.weight is None else float(data.weight.mean())
-        return between("alpha", alpha, 0) / (rows * mean_weight)
+        return check_float("alpha", alpha, 0) / (rows * mean_weight)
 
     def _note_history(self, history: History) -> None:
         self.loss_curve_ = history.table()["train_loss"]

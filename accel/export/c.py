@@ -12,11 +12,11 @@ from accel import __version__
 from accel.errors import AccelError
 from accel.export.coding import coding_of
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
-from accel.layers import INPUT, Net, Node
+from accel.graph.net import INPUT, Net, Node
 from accel.models.model import Model
 from accel.ops.functions import SOFTMAX, Activation, Function, function_of
 
-MOST_WEIGHTS = 10_000_000
+MAX_WEIGHTS = 10_000_000
 
 COMPUTED = {"dense", "rbf", "batch_norm", "delay"}
 COMPUTED |= {"sum", "multiply", "one_minus", "concatenate", "select"}
@@ -87,7 +87,7 @@ def _heads(net: Net, node: Node, functions: dict[Function, str]) -> list[tuple[i
 
 def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
     """The nodes in the order of one pass. `functions` collects the activations that they use."""
-    order = [node for stage in net.stages for node in stage.nodes]
+    order = [node for stage in net.groups for node in stage.nodes]
     variables = {INPUT: "x"} | {node.name: f"v{place + 1}" for place, node in enumerate(order)}
     sizes = {name: math.prod(shape) for name, shape in net.shapes.items()}
     steps, state = [], 0
@@ -120,8 +120,8 @@ def c_source(model: Model, name: str = "model") -> str:
     """C99 that needs only libm and allocates nothing. Its public names start with `name`."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise AccelError(f"the name {name!r} is not one for C; use letters, digits and _")
-    if model.weights.size > MOST_WEIGHTS:
-        raise AccelError(f"a C file is limited to {MOST_WEIGHTS:,} weights; use --format onnx")
+    if model.weights.size > MAX_WEIGHTS:
+        raise AccelError(f"a C file is limited to {MAX_WEIGHTS:,} weights; use --format onnx")
     functions: dict[Function, str] = {}
     steps, coding = _steps(model.net, functions), coding_of(model)
     bodies = {own: (f.name, f.value.c(number="{}f")) for f, own in functions.items()}

@@ -8,8 +8,8 @@ import numpy as np
 
 from accel.data import Codec, Column, Target
 from accel.data.cells import Label
+from accel.families.series.model import SeriesModel
 from accel.models.model import Model
-from accel.models.series import SeriesModel
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from accel.errors import require
 from accel.export.coding import Coding, coding_of
 from accel.export.nodes import function_runs
 from accel.fused.wiring import Wiring, wiring_of
-from accel.layers import INPUT, Net
+from accel.graph.net import INPUT, Net
 from accel.layers.layer import shape_text
 from accel.models.model import Model
 from accel.ops.functions import Activation, Function
 
-MOST_DRAWN_WEIGHTS = 200
-MOST_LABEL_CHARACTERS = 200
+MAX_DRAWN_WEIGHTS = 200
+MAX_LABEL_CHARACTERS = 200
 POSITIVE, NEGATIVE = "#2166ac", "#b2182b"
 
 
@@ -28,7 +28,7 @@ def _label(*lines: str) -> str:
 
     def plain(line: str) -> str:
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        cut = shown[:MOST_LABEL_CHARACTERS] + "..." * (len(shown) > MOST_LABEL_CHARACTERS)
+        cut = shown[:MAX_LABEL_CHARACTERS] + "..." * (len(shown) > MAX_LABEL_CHARACTERS)
         return str(graphviz.escape(cut.replace("&", "&amp;")))
 
     return graphviz.nohtml(r"\n".join(plain(line) for line in lines if line))
@@ -137,7 +137,7 @@ def _draw_layers(graph: Any, net: Net) -> None:
 def dot_source(model: Model, name: str = "model") -> str:
     """DOT text. Dashed edges read the row before; of several members, the first is drawn."""
     net = model.net
-    small = max(net.size, *map(math.prod, net.shapes.values())) <= MOST_DRAWN_WEIGHTS
+    small = max(net.size, *map(math.prod, net.shapes.values())) <= MAX_DRAWN_WEIGHTS
     wiring = wiring_of(net) if small else None
     # A value from two rows back has no single edge to stand for it.
     if wiring and any(wiring.inputs <= cell < wiring.first_neuron for cell in wiring.delayed):

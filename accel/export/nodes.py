@@ -3,8 +3,7 @@
 import math
 
 from accel.errors import AccelError
-from accel.layers import Net, Node
-from accel.layers.net import Slot
+from accel.graph.net import Net, Node, Slot
 from accel.layers.shaping import Passing
 from accel.ops.costs import Head
 from accel.ops.functions import Activation

@@ -13,7 +13,7 @@ import numpy as np
 
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
 from accel.export.onnx_graph import Graph
-from accel.layers import INPUT, Net, Node
+from accel.graph.net import INPUT, Net, Node
 from accel.layers.layer import Shape
 from accel.layers.maps import margins
 from accel.ops.functions import SOFTMAX, function_of
@@ -45,66 +45,68 @@ class _Site:
         return [self.graph.constant(self.weights["bias"])] if self.layer.bias else []
 
 
-def _dense(site: _Site) -> str:
-    weights, tied = site.graph.constant(site.weights["weights"]), bool(site.layer.tied_to)
-    return site.graph.add("Gemm", site.x, weights, *site.bias(), transB=int(tied))
+def _dense(context: _Site) -> str:
+    weights, tied = context.graph.constant(context.weights["weights"]), bool(context.layer.tied_to)
+    return context.graph.add("Gemm", context.x, weights, *context.bias(), transB=int(tied))
 
 
-def _rbf(site: _Site) -> str:
+def _rbf(context: _Site) -> str:
     # |x|^2 - 2 x.c + |c|^2 cancels badly in float32.
-    graph, centres = site.graph, site.weights["centres"].astype(np.float64)
-    exact, x = partial(graph.constant, dtype=np.float64), graph.cast(site.x, np.float64)
+    graph, centres = context.graph, context.weights["centres"].astype(np.float64)
+    exact, x = partial(graph.constant, dtype=np.float64), graph.cast(context.x, np.float64)
     squares = graph.add("ReduceSumSquare", x, axes=[1])
     squares = graph.add("Add", squares, graph.add("MatMul", x, exact(-2 * centres)))
     squares = graph.add("Add", squares, exact(np.square(centres).sum(axis=0)))
-    factors = exact(-0.5 * np.exp(-2 * site.weights["log_widths"].astype(np.float64)))
+    factors = exact(-0.5 * np.exp(-2 * context.weights["log_widths"].astype(np.float64)))
     return graph.add("Exp", graph.cast(graph.add("Mul", squares, factors), np.float32))
 
 
-def _convolution(site: _Site) -> str:
-    window, transposed = site.layer.window(site.shape), site.layer.transposed
+def _convolution(context: _Site) -> str:
+    window, transposed = context.layer.window(context.shape), context.layer.transposed
     axes = zip(
         window.large, window.small, window.kernel, window.stride, window.padding, strict=True
     )
     # How far the last window reaches past the large map; below 0, the lines that it leaves.
     after = [(small - 1) * s + k - before - large for large, small, k, s, before in axes]
-    kernels = site.graph.constant(site.weights["weights"].transpose(3, 0, 1, 2))
+    kernels = context.graph.constant(context.weights["weights"].transpose(3, 0, 1, 2))
     pads = [*window.padding, *(max(lines, 0) for lines in after)]
     if not transposed:
-        return site.on_maps("Conv", kernels, *site.bias(), strides=window.stride, pads=pads)
+        return context.on_maps("Conv", kernels, *context.bias(), strides=window.stride, pads=pads)
     # Lines that no window reaches are padded on, since runtimes limit `output_padding`.
-    graph = site.graph
+    graph = context.graph
     maps = graph.add(
-        "ConvTranspose", graph.reshape(site.x, 0, *site.shape), kernels, strides=window.stride
+        "ConvTranspose", graph.reshape(context.x, 0, *context.shape), kernels, strides=window.stride
     )
     edges = [0, 0, *(-lines for lines in window.padding), 0, 0, *(-lines for lines in after)]
     maps = graph.add("Pad", maps, graph.integers(edges))
-    for bias in site.bias():
+    for bias in context.bias():
         maps = graph.add("Add", maps, graph.reshape(bias, -1, 1, 1))
     return graph.add("Flatten", maps)
 
 
-def _pool(operator: str, site: _Site) -> str:
-    window = site.layer.window(site.shape)
-    return site.on_maps(operator, kernel_shape=window.kernel, strides=window.stride)
+def _pool(operator: str, context: _Site) -> str:
+    window = context.layer.window(context.shape)
+    return context.on_maps(operator, kernel_shape=window.kernel, strides=window.stride)
 
 
-def _pad(site: _Site) -> str:
-    top, bottom, left, right = margins(site.layer.padding)
-    return site.on_maps("Pad", site.graph.integers([0, 0, top, left, 0, 0, bottom, right]))
+def _pad(context: _Site) -> str:
+    top, bottom, left, right = margins(context.layer.padding)
+    return context.on_maps("Pad", context.graph.integers([0, 0, top, left, 0, 0, bottom, right]))
 
 
-def _batch_norm(site: _Site) -> str:
-    arrays = [site.graph.constant(site.weights[n]) for n in ("scale", "shift", "mean", "variance")]
-    return site.on_maps("BatchNormalization", *arrays, epsilon=float(site.layer.epsilon))
+def _batch_norm(context: _Site) -> str:
+    arrays = [
+        context.graph.constant(context.weights[n]) for n in ("scale", "shift", "mean", "variance")
+    ]
+    return context.on_maps("BatchNormalization", *arrays, epsilon=float(context.layer.epsilon))
 
 
 def _last(graph: Graph, steps: str) -> str:
     return graph.add("Gather", steps, graph.integers(-1), axis=0)
 
 
-def _recurrent(site: _Site) -> str:
-    graph, layer, weights = site.graph, site.layer, site.weights
+def _recurrent(context: _Site) -> str:
+    graph, layer, weights = context.graph, context.layer, context.weights
 
     def gates(array: np.ndarray) -> np.ndarray:
         parts = np.split(array.T, layer.cell.gates)
@@ -113,7 +115,7 @@ def _recurrent(site: _Site) -> str:
     biases = weights["bias"], weights.get("state_bias", np.zeros_like(weights["bias"]))
     states = graph.add(
         layer.kind.upper(),
-        graph.add("Reshape", site.x, site.unrolled),
+        graph.add("Reshape", context.x, context.unrolled),
         graph.constant(gates(weights["input_weights"])),
         graph.constant(gates(weights["state_weights"])),
         graph.constant(np.hstack([gates(bias) for bias in biases])),
@@ -166,11 +168,11 @@ def check_layers(net: Net) -> None:
 def member_output(graph: Graph, net: Net, weights: np.ndarray, x: str, unrolled: str) -> str:
     """Add the operators of the member that has these `weights`, and give its output."""
     values = {INPUT: x}
-    for node in (node for stage in net.stages for node in stage.nodes):
+    for node in (node for stage in net.groups for node in stage.nodes):
         inputs = [values[name] for name in node.inputs]
         slots = slots_of(net, node).items()
         own = {name: weights[slot.span].reshape(slot.parameter.shape) for name, slot in slots}
-        site = _Site(graph, node.layer, inputs, net.shapes[node.inputs[0]], own, unrolled)
-        sums = site.x if passes_on(net, node) else SUMS[node.layer.kind](site)
+        context = _Site(graph, node.layer, inputs, net.shapes[node.inputs[0]], own, unrolled)
+        sums = context.x if passes_on(net, node) else SUMS[node.layer.kind](context)
         values[node.name] = _activated(graph, net, node, sums)
     return values[net.output]

@@ -16,7 +16,7 @@ from accel.export.onnx_layers import check_layers, member_output
 from accel.models.model import Model
 
 OPSET, IR_VERSION = 17, 8
-MOST_WEIGHTS = 400_000_000
+MAX_WEIGHTS = 400_000_000
 """A protobuf holds 2 GB."""
 
 
@@ -94,8 +94,8 @@ def _probabilities(graph: Graph, mean: str, result: Result) -> str:
 def onnx_model(model: Model, name: str = "model") -> Any:
     """An `onnx.ModelProto` from "input" to "prediction" and, for classes, "probabilities"."""
     check_layers(model.net)
-    if model.weights.size > MOST_WEIGHTS:
-        raise AccelError(f"an ONNX file is limited to {MOST_WEIGHTS:,} weights; keep fewer members")
+    if model.weights.size > MAX_WEIGHTS:
+        raise AccelError(f"an ONNX file is limited to {MAX_WEIGHTS:,} weights; keep fewer members")
     graph, coding, net = Graph(), coding_of(model), model.net
     x = _encoded(graph, coding) if coding.features else graph.cast("input", np.float32)
     mean = _mean_output(graph, model, x)

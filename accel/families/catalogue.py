@@ -6,19 +6,19 @@ from dataclasses import fields
 from typing import Any
 
 from accel.errors import AccelError, choose, unknown
-from accel.families.autoencoder import Autoencoder, DescribedAutoencoder
-from accel.families.belief import Belief
+from accel.families.autoencoder.family import Autoencoder, DescribedAutoencoder
+from accel.families.belief.boltzmann import BINARY
+from accel.families.belief.family import Belief
+from accel.families.belief.pretrained import Pretrained, PretrainedAutoencoder, load_stack
 from accel.families.described import Described
 from accel.families.family import Family
 from accel.families.feedforward import Cnn, LeNet, Mlp
 from accel.families.perceptron import Perceptron
-from accel.families.pretrained import Pretrained, PretrainedAutoencoder, load_stack
-from accel.families.rbf import RbfNet
+from accel.families.rbf.family import RbfNet
 from accel.families.recurrent import CELLS, Recurrent
-from accel.families.series import Forecaster
+from accel.families.series.family import Forecaster
+from accel.graph.serialisation import read_toml
 from accel.layers import Dense
-from accel.layers.boltzmann import BINARY
-from accel.layers.description import read_toml
 from accel.training.recipe import Recipe
 
 FAMILIES: dict[str, type[Family]] = {

@@ -10,8 +10,8 @@ from accel.families.family import Family
 from accel.families.feedforward import shifting
 from accel.families.problem import Problem
 from accel.files import PathLike
-from accel.layers import INPUT, Net, Node
-from accel.layers.description import read_net, read_toml
+from accel.graph.net import INPUT, Net, Node
+from accel.graph.serialisation import read_net, read_toml
 from accel.layers.layer import Shape, shape_text
 from accel.models.model import Model
 from accel.ops.costs import Loss

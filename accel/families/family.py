@@ -9,7 +9,6 @@ from accel.data import Codec, Rows
 from accel.errors import AccelError, DataError
 from accel.families.problem import Problem, Sources, load_problem
 from accel.layers import Dense, Layer, Outputs
-from accel.layers.layer import whole
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import SOFTMAX, Activation
@@ -17,6 +16,7 @@ from accel.training import loop
 from accel.training.history import History
 from accel.training.recipe import Recipe
 from accel.training.trainer import Trainer
+from accel.validation import check_int
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ def usual_rule(given: dict[str, Any]) -> bool:
 def sizes(hidden: int | Sequence[int]) -> tuple[int, ...]:
     """The sizes of hidden layers, checked."""
     return tuple(
-        whole("a hidden size", n) for n in (hidden if isinstance(hidden, Sequence) else [hidden])
+        check_int("a hidden size", n)
+        for n in (hidden if isinstance(hidden, Sequence) else [hidden])
     )
 
 

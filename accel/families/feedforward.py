@@ -9,7 +9,8 @@ from accel.data import Codec
 from accel.errors import DataError
 from accel.families.family import Family, output_layers, sizes, usual_rule
 from accel.families.problem import Problem
-from accel.layers import BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, Net, RandomShift
+from accel.graph.net import Net
+from accel.layers import BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, RandomShift
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation

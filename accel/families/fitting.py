@@ -16,13 +16,13 @@ from accel.families.catalogue import resolve
 from accel.families.populations import chosen, own_checkpoint, train_population
 from accel.families.problem import Problem, Sources
 from accel.families.sweep import Sweep
-from accel.layers.layer import whole
 from accel.models.model import Model
 from accel.training.history import History
 from accel.training.loop import NO_HOOKS, Hooks
+from accel.validation import check_int
 
 SWEEP_SHARE = 0.2
-MOST_MEMBERS = 100_000
+MAX_MEMBERS = 100_000
 
 _log = logging.getLogger("accel")
 
@@ -48,10 +48,10 @@ def scored(model: Model, problem: Problem, rows: Rows, validation: Rows | None) 
 
 
 def _restarts(members: int | None, replay: int | None, usual: int) -> range:
-    first = 0 if replay is None else whole("the restart to replay", replay, 0)
-    count = (usual if replay is None else 1) if members is None else whole("members", members)
-    if first + count > 2**32 or count > MOST_MEMBERS:
-        raise AccelError(f"a run is limited to {MOST_MEMBERS:,} members, numbered below 2**32")
+    first = 0 if replay is None else check_int("the restart to replay", replay, 0)
+    count = (usual if replay is None else 1) if members is None else check_int("members", members)
+    if first + count > 2**32 or count > MAX_MEMBERS:
+        raise AccelError(f"a run is limited to {MAX_MEMBERS:,} members, numbered below 2**32")
     return range(first, first + count)
 
 
@@ -93,7 +93,7 @@ def fit(
     device = select_device(backend)
     _log.info("using %s", device)
     problem = family.load(sources, given.get("seed", 0))
-    if (grid or (keep is not None and whole("keep", keep))) and problem.validation is None:
+    if (grid or (keep is not None and check_int("keep", keep))) and problem.validation is None:
         raise AccelError("--sweep and --keep choose by validation rows; give --validation")
     populations = []
     for number, (design, own, given) in enumerate(designs):

@@ -8,7 +8,8 @@ from accel.data import Rows
 from accel.errors import DataError
 from accel.families.family import Family
 from accel.families.problem import Problem
-from accel.layers import Concatenate, Dense, Net, Node, OneMinus
+from accel.graph.net import Net, Node
+from accel.layers import Concatenate, Dense, OneMinus
 from accel.models.model import Model
 from accel.ops.formula import Formula
 from accel.ops.functions import Function
@@ -18,7 +19,7 @@ from accel.training.recipe import Recipe
 
 # With a slope of 1, plain descent on the squared error is the rule w += rate (t - y) x.
 THRESHOLD = Function("threshold", Formula("1 if x > 0 else 0"), Formula("1"))
-MOST_UPDATES = 200_000
+MAX_UPDATES = 200_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Perceptron(Family):
     """
 
     def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        epochs = min(max(MOST_UPDATES // len(problem.train), 5), 1000)
+        epochs = min(max(MAX_UPDATES // len(problem.train), 5), 1000)
         usual = {"optimizer": "sgd", "momentum": 0.0, "lr": 0.1, "schedule": "constant"}
         return Recipe.over(usual | {"batch": 1, "epochs": epochs}, given)
 

@@ -7,7 +7,8 @@ from typing import Any
 from accel.families.described import line_by_line
 from accel.families.family import Family, output_layers, sizes, usual_rule
 from accel.families.problem import Problem
-from accel.layers import GRU, LSTM, Clockwork, Dropout, Layer, Net
+from accel.graph.net import Net
+from accel.layers import GRU, LSTM, Clockwork, Dropout, Layer
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation

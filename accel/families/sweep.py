@@ -8,10 +8,10 @@ from typing import Any
 
 from accel.errors import AccelError, unknown
 from accel.families.family import sizes
-from accel.layers.layer import between
+from accel.validation import check_float
 
 SWEPT = ("hidden", "lr", "weight_decay")
-MOST_SETTINGS = 10_000
+MAX_SETTINGS = 10_000
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,12 @@ class Sweep:
                 raise unknown("setting to sweep", name, [s.replace("_", "-") for s in SWEPT])
             if fixed.get(key) is not None:
                 raise AccelError(f"--{key.replace('_', '-')} is both set and swept; leave one out")
-            checked = [sizes(v) if key == "hidden" else between(name, v, 0, 1e38) for v in tried]
+            checked = [
+                sizes(v) if key == "hidden" else check_float(name, v, 0, 1e38) for v in tried
+            ]
             values[key] = tuple(dict.fromkeys(checked))
-        if not 0 < math.prod(map(len, values.values())) <= MOST_SETTINGS:
-            raise AccelError(f"a sweep takes from 1 to {MOST_SETTINGS:,} settings")
+        if not 0 < math.prod(map(len, values.values())) <= MAX_SETTINGS:
+            raise AccelError(f"a sweep takes from 1 to {MAX_SETTINGS:,} settings")
         return cls(values)
 
     def __bool__(self) -> bool:

@@ -9,8 +9,8 @@ from accel.backends.launch import GPU_LANES, Argument, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, even_tile, round_up
 from accel.fused.blocks import Block, Scoring
 from accel.fused.wiring import Wiring
-from accel.ops.descent import RUNNING, Descent, Status
 from accel.ops.operation import Op
+from accel.optim.restarts import RUNNING, RestartRule, Status
 
 SUMMED_ROWS = 4096
 """Rows are summed in runs of this many, so a launch can end after any run and change nothing."""
@@ -51,7 +51,7 @@ def pays(wiring: Wiring, rows: int, shape: KernelShape | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Epochs(Op):
+class FusedEpochs(Op):
     """Run what `orders` says; kernels/population.h describes the arrays.
 
     table: for `population_by_lane` [1, rows, columns]; else a tensor. Both have zero rows added
@@ -60,7 +60,7 @@ class Epochs(Op):
 
     wiring: Wiring
     scoring: Scoring
-    descent: Descent
+    descent: RestartRule
     rows: int
     orders: Array
     table: Array

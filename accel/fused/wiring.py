@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from accel.layers import INPUT, Activation, Concatenate, Delay, Dense, Flatten, Net, Node, Select
+from accel.graph.net import INPUT, Net, Node
+from accel.layers import Activation, Concatenate, Delay, Dense, Flatten, Select
 from accel.ops.costs import Head
 from accel.ops.functions import LINEAR, SOFTMAX, Function, function_of
 
@@ -107,7 +108,7 @@ def wiring_of(net: Net) -> Wiring | None:
     for node in delays:
         cells[node.name] = list(range(free, free := free + net.shapes[node.name][0]))
     bundles = []
-    for node in (node for stage in net.stages for node in stage.nodes):
+    for node in (node for group in net.groups for node in group.nodes):
         layer, last = node.layer, node.name == net.output
         if isinstance(layer, Delay) and layer.constant:
             continue

@@ -1,4 +1,4 @@
-"""Layers, the nets made of them, and their lowering to plans."""
+"""The layers that nets are made of."""
 
 from accel.layers.activations import Activation, Outputs, Softmax
 from accel.layers.conv import Conv, ConvTranspose
@@ -6,7 +6,6 @@ from accel.layers.dense import Dense
 from accel.layers.layer import Layer
 from accel.layers.merges import Concatenate, Multiply, OneMinus, Select, Sum
 from accel.layers.moves import Pad, RandomShift
-from accel.layers.net import INPUT, Net, Node
 from accel.layers.noise import Dropout, GaussianNoise
 from accel.layers.norm import BatchNorm
 from accel.layers.pool import AveragePool, MaxPool
@@ -17,7 +16,6 @@ from accel.layers.steps import Delay, Last
 
 __all__ = [
     "GRU",
-    "INPUT",
     "LSTM",
     "Activation",
     "AveragePool",
@@ -35,8 +33,6 @@ __all__ = [
     "Layer",
     "MaxPool",
     "Multiply",
-    "Net",
-    "Node",
     "OneMinus",
     "Outputs",
     "Pad",

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Shape, shape_text, whole
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Shape, shape_text
 from accel.layers.shaping import Passing
-from accel.layers.site import Site
 from accel.ops import functions
 from accel.ops.costs import Head
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.functions import SOFTMAX, checked_activation, function_of
 from accel.ops.operation import Op
-from accel.ops.softmax import Normalise
+from accel.ops.softmax import SoftmaxOp
+from accel.validation import check_int
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,18 @@ class Activation(Passing):
 class _Headed(Layer):
     """A layer that applies its `heads`, each to its own run of features."""
 
-    def _runs(self, site: Site) -> Iterator[tuple[int, Head]]:
+    def _runs(self, context: LayerContext) -> Iterator[tuple[int, Head]]:
         start = 0
-        for head in self.heads(site.output_shape) or ():
+        for head in self.heads(context.output_shape) or ():
             yield start, head
             start += head.size
 
-    def forward(self, site: Site) -> list[Op]:
-        x, y = site.input, site.output
+    def forward(self, context: LayerContext) -> list[Op]:
+        x, y = context.input, context.output
         operations: list[Op] = []
-        for start, head in self._runs(site):
+        for start, head in self._runs(context):
             if head.activation == SOFTMAX:
-                operations.append(Normalise(x, y, start, head.size // head.groups, head.groups))
+                operations.append(SoftmaxOp(x, y, start, head.size // head.groups, head.groups))
             else:
                 value = function_of(head.activation).value
                 operations.append(
@@ -52,14 +53,14 @@ class _Headed(Layer):
                 )
         return operations
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        operands = {"g": site.delta, "x": site.input, "y": site.output}
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        operands = {"g": context.delta, "x": context.input, "y": context.output}
         operations: list[Op] = []
-        for start, head in self._runs(site):
+        for start, head in self._runs(context):
             if head.activation == SOFTMAX:
                 run = start, head.size // head.groups, head.groups
-                operations.append(Normalise(site.output, gradient, *run, site.delta, adding))
+                operations.append(SoftmaxOp(context.output, gradient, *run, context.delta, adding))
             else:
                 formula = Formula(f"g * ({function_of(head.activation).slope.text})")
                 starts = dict.fromkeys(operands, start)
@@ -97,7 +98,7 @@ class Outputs(_Headed):
     kind = "outputs"
 
     def check(self) -> None:
-        parts = [(whole("a part's size", n), checked_activation(f)) for n, f in self.parts]
+        parts = [(check_int("a part's size", n), checked_activation(f)) for n, f in self.parts]
         self.settle(parts=tuple(parts))
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:

@@ -8,14 +8,15 @@ from typing import ClassVar
 
 from accel.backends.memory import ceil_div
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Parameter, Shape, shape_text, weight_spread, whole
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Parameter, Shape, shape_text, weight_spread
 from accel.layers.maps import Size, kernel_pair, map_size, margins, pair, slid
-from accel.layers.site import Site
 from accel.ops.channel_sums import ChannelSums
-from accel.ops.convolve import Convolve, Correlate
+from accel.ops.convolve import Convolve, ConvWeightGradient
 from accel.ops.functions import Activation
 from accel.ops.operation import Op
 from accel.ops.window import Pair, Window
+from accel.validation import check_int
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class _Convolution(Layer):
     transposed: ClassVar[bool]
 
     def check(self) -> None:
-        self.settle(maps=whole("maps", self.maps), kernel=kernel_pair("kernel", self.kernel))
+        self.settle(maps=check_int("maps", self.maps), kernel=kernel_pair("kernel", self.kernel))
         self.settle(stride=kernel_pair("stride", self.stride))
         if not isinstance(self.padding, str):
             self.settle(padding=margins(self.padding))
@@ -81,37 +82,40 @@ class _Convolution(Layer):
     def multiplications(self, inputs: Sequence[Shape]) -> int:
         return math.prod(self._weights_shape(inputs[0])) * math.prod(self.window(inputs[0]).small)
 
-    def forward(self, site: Site) -> list[Op]:
+    def forward(self, context: LayerContext) -> list[Op]:
         convolving = Convolve(
-            input=site.input,
-            weights=site.parameter("weights"),
-            window=self.window(site.input_shapes[0]),
-            bias=site.parameter("bias") if self.bias else None,
+            input=context.input,
+            weights=context.parameter("weights"),
+            window=self.window(context.input_shapes[0]),
+            bias=context.parameter("bias") if self.bias else None,
             transposed=self.transposed,
-            output=site.output,
+            output=context.output,
         )
         return [convolving]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
         convolving = Convolve(
-            input=site.delta,
-            weights=site.parameter("weights"),
-            window=self.window(site.input_shapes[0]),
+            input=context.delta,
+            weights=context.parameter("weights"),
+            window=self.window(context.input_shapes[0]),
             transposed=not self.transposed,
             output=gradient,
             accumulate=adding,
         )
         return [convolving]
 
-    def gradients(self, site: Site) -> list[Op]:
-        window, (weights, adding) = self.window(site.input_shapes[0]), site.gradient("weights")
-        bias = site.gradient("bias")[0] if self.bias else None
+    def gradients(self, context: LayerContext) -> list[Op]:
+        window, (weights, adding) = (
+            self.window(context.input_shapes[0]),
+            context.gradient("weights"),
+        )
+        bias = context.gradient("bias")[0] if self.bias else None
         if not self.transposed and not adding:
-            return [Correlate(site.input, site.delta, window, weights, bias)]
-        ends = (site.delta, site.input) if self.transposed else (site.input, site.delta)
-        correlating: list[Op] = [Correlate(*ends, window, weights, accumulate=adding)]
-        return correlating + ([ChannelSums(site.delta, bias)] if bias else [])
+            return [ConvWeightGradient(context.input, context.delta, window, weights, bias)]
+        ends = (context.delta, context.input) if self.transposed else (context.input, context.delta)
+        correlating: list[Op] = [ConvWeightGradient(*ends, window, weights, accumulate=adding)]
+        return correlating + ([ChannelSums(context.delta, bias)] if bias else [])
 
 
 @dataclass(frozen=True)

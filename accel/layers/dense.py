@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accel.layers.layer import Layer, Parameter, Shape, weight_spread, whole
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Parameter, Shape, weight_spread
 from accel.ops.channel_sums import ChannelSums
-from accel.ops.dense import Outer, Product
+from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.functions import Activation
 from accel.ops.operation import Op
+from accel.validation import check_int
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Dense(Layer):
     kind = "dense"
 
     def check(self) -> None:
-        self.settle(size=whole("size", self.size))
+        self.settle(size=check_int("size", self.size))
 
     @property
     def shares_with(self) -> str | None:
@@ -48,33 +49,37 @@ class Dense(Layer):
     def multiplications(self, inputs: Sequence[Shape]) -> int:
         return math.prod(inputs[0]) * self.size
 
-    def forward(self, site: Site) -> list[Op]:
-        product = Product(
-            input=site.input,
-            weights=site.parameter("weights"),
-            bias=site.parameter("bias") if self.bias else None,
+    def forward(self, context: LayerContext) -> list[Op]:
+        product = MatMul(
+            input=context.input,
+            weights=context.parameter("weights"),
+            bias=context.parameter("bias") if self.bias else None,
             transposed=bool(self.tied_to),
-            output=site.output,
-            density=site.input_density,
+            output=context.output,
+            density=context.input_density,
         )
         return [product]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        product = Product(
-            input=site.delta,
-            weights=site.parameter("weights"),
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        product = MatMul(
+            input=context.delta,
+            weights=context.parameter("weights"),
             transposed=not self.tied_to,
             output=gradient,
             accumulate=adding,
         )
         return [product]
 
-    def gradients(self, site: Site) -> list[Op]:
-        weights, adding = site.gradient("weights")
-        bias = site.gradient("bias")[0] if self.bias else None
+    def gradients(self, context: LayerContext) -> list[Op]:
+        weights, adding = context.gradient("weights")
+        bias = context.gradient("bias")[0] if self.bias else None
         if not self.tied_to and not adding:
-            return [Outer(site.input, site.delta, weights, bias, density=site.input_density)]
-        pair = (site.delta, site.input) if self.tied_to else (site.input, site.delta)
-        shared: list[Op] = [Outer(*pair, weights, accumulate=adding)]
-        return shared + ([ChannelSums(site.delta, bias)] if bias else [])
+            return [
+                WeightGradient(
+                    context.input, context.delta, weights, bias, density=context.input_density
+                )
+            ]
+        pair = (context.delta, context.input) if self.tied_to else (context.input, context.delta)
+        shared: list[Op] = [WeightGradient(*pair, weights, accumulate=adding)]
+        return shared + ([ChannelSums(context.delta, bias)] if bias else [])

@@ -1,7 +1,6 @@
 """What a layer is: shapes, parameters, and its own forward and backward operations."""
 
 import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,7 +12,7 @@ from accel.ops.functions import SOFTMAX, Activation, checked_activation, functio
 from accel.ops.operation import Op
 
 if TYPE_CHECKING:
-    from accel.layers.site import Site
+    from accel.layers.context import LayerContext
 
 Shape = tuple[int, ...]
 """One row's values at one step: (features,) or (channels, height, width)."""
@@ -25,22 +24,6 @@ KINDS: dict[str, type["Layer"]] = {}
 def shape_text(shape: Sequence[int]) -> str:
     """A shape as messages show it."""
     return "x".join(map(str, shape))
-
-
-def whole(name: str, value: object, least: int = 1) -> int:
-    """A setting that must be a whole number."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise AccelError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
-def between(name: str, value: object, least: float, below: float = math.inf) -> float:
-    """A setting that must be a number from `least` up to, and not including, `below`."""
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not real or not least <= float(value) < below:  # type: ignore[arg-type]
-        limit = f"from {least:g} to below {below:g}" if below < math.inf else f"from {least:g} up"
-        raise AccelError(f"{name} must be a number {limit}, not {value!r}")
-    return float(value)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -67,7 +50,7 @@ def weight_spread(fan_in: int, fan_out: int, activation: Activation) -> float:
 
 @dataclass(frozen=True)
 class Layer(ABC):
-    """A layer's settings. It holds no arrays; a `Site` gives it those of one place in one plan.
+    """A layer's settings. It holds no arrays; a `LayerContext` gives it those of one node.
 
     A layer with an `activation` field computes only its sums: lowering applies the function.
     """
@@ -141,17 +124,17 @@ class Layer(ABC):
         return sum(p.size for p in self.parameters(inputs) if p.decayed)
 
     @abstractmethod
-    def forward(self, site: "Site") -> list[Op]:
-        """Compute `site.output` from `site.inputs`."""
+    def forward(self, context: "LayerContext") -> list[Op]:
+        """Compute `context.output` from `context.inputs`."""
 
     @abstractmethod
-    def backward(self, site: "Site") -> list[Op]:
-        """Carry `site.delta` to each `site.input_gradient` that is wanted."""
+    def backward(self, context: "LayerContext") -> list[Op]:
+        """Carry `context.delta` to each `context.input_gradient` that is wanted."""
 
-    def gradients(self, site: "Site") -> list[Op]:
-        """Compute each `site.gradient` of its parameters, over all steps."""
+    def gradients(self, context: "LayerContext") -> list[Op]:
+        """Compute each `context.gradient` of its parameters, over all steps."""
         return []
 
-    def prepare_backward(self, site: "Site") -> list[Op]:
+    def prepare_backward(self, context: "LayerContext") -> list[Op]:
         """Work that `gradients` and `backward` both need done first."""
         return []

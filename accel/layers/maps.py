@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 
 from accel.errors import AccelError
-from accel.layers.layer import Shape, shape_text, whole
+from accel.layers.layer import Shape, shape_text
 from accel.ops.window import Pair
+from accel.validation import check_int
 
 Size = int | Sequence[int]
 """One number for both axes, or (height, width)."""
 
-MOST_KERNEL = 128
+MAX_KERNEL = 128
 
 
 def pair(name: str, value: Size, least: int = 1) -> Pair:
     """(vertical, horizontal), from one number or two."""
     both = value if isinstance(value, Sequence) and len(value) == 2 else (value, value)
-    return whole(name, both[0], least), whole(name, both[1], least)
+    return check_int(name, both[0], least), check_int(name, both[1], least)
 
 
 def kernel_pair(name: str, value: Size) -> Pair:
     """`pair`, for a size that kernels unroll."""
-    if max(sizes := pair(name, value)) > MOST_KERNEL:
-        raise AccelError(f"{name} can be at most {MOST_KERNEL}")
+    if max(sizes := pair(name, value)) > MAX_KERNEL:
+        raise AccelError(f"{name} can be at most {MAX_KERNEL}")
     return sizes
 
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Shape, shape_text, whole
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Shape, shape_text
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.functions import Activation
 from accel.ops.operation import Op
 from accel.ops.reduce import Copy, clear
+from accel.validation import check_int
 
 _SAME = Formula("a")
 
@@ -29,12 +30,12 @@ class _Merge(Layer):
                 )
         return inputs[0]
 
-    def _joined(self, site: Site, sign: str) -> list[Op]:
-        operands = {f"a{index}": tensor for index, tensor in enumerate(site.inputs)}
-        return [Elementwise(Formula(sign.join(operands)), operands, site.output)]
+    def _joined(self, context: LayerContext, sign: str) -> list[Op]:
+        operands = {f"a{index}": tensor for index, tensor in enumerate(context.inputs)}
+        return [Elementwise(Formula(sign.join(operands)), operands, context.output)]
 
-    def _wanted(self, site: Site) -> Iterator[int]:
-        return filter(site.wants_gradient, range(len(site.inputs)))
+    def _wanted(self, context: LayerContext) -> Iterator[int]:
+        return filter(context.wants_gradient, range(len(context.inputs)))
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class Sum(_Merge):
 
     kind = "sum"
 
-    def forward(self, site: Site) -> list[Op]:
-        return self._joined(site, " + ")
+    def forward(self, context: LayerContext) -> list[Op]:
+        return self._joined(context, " + ")
 
-    def backward(self, site: Site) -> list[Op]:
-        places = map(site.input_gradient, self._wanted(site))
-        return [Copy(site.delta, gradient, keep=float(adding)) for gradient, adding in places]
+    def backward(self, context: LayerContext) -> list[Op]:
+        places = map(context.input_gradient, self._wanted(context))
+        return [Copy(context.delta, gradient, keep=float(adding)) for gradient, adding in places]
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,16 @@ class Multiply(_Merge):
 
     kind = "multiply"
 
-    def forward(self, site: Site) -> list[Op]:
-        return self._joined(site, " * ")
+    def forward(self, context: LayerContext) -> list[Op]:
+        return self._joined(context, " * ")
 
-    def backward(self, site: Site) -> list[Op]:
+    def backward(self, context: LayerContext) -> list[Op]:
         operations: list[Op] = []
-        for index in self._wanted(site):
-            factors = [site.delta, *site.inputs[:index], *site.inputs[index + 1 :]]
+        for index in self._wanted(context):
+            factors = [context.delta, *context.inputs[:index], *context.inputs[index + 1 :]]
             operands = {f"a{place}": tensor for place, tensor in enumerate(factors)}
             formula = Formula(" * ".join(operands))
-            operations.append(Elementwise(formula, operands, *site.input_gradient(index)))
+            operations.append(Elementwise(formula, operands, *context.input_gradient(index)))
         return operations
 
 
@@ -78,12 +79,12 @@ class OneMinus(Layer):
 
     kind = "one_minus"
 
-    def forward(self, site: Site) -> list[Op]:
-        return [Elementwise(Formula("1 - a"), {"a": site.input}, site.output)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [Elementwise(Formula("1 - a"), {"a": context.input}, context.output)]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        return [Copy(site.delta, gradient, keep=float(adding), take=-1.0)]
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        return [Copy(context.delta, gradient, keep=float(adding), take=-1.0)]
 
 
 @dataclass(frozen=True)
@@ -98,22 +99,24 @@ class Concatenate(_Merge):
                 raise AccelError(f"cannot stack {shape_text(inputs[0])} and {shape_text(other)}")
         return (sum(shape[0] for shape in inputs), *inputs[0][1:])
 
-    def _start(self, site: Site, index: int) -> int:
-        return sum(tensor.features for tensor in site.inputs[:index])
+    def _start(self, context: LayerContext, index: int) -> int:
+        return sum(tensor.features for tensor in context.inputs[:index])
 
-    def forward(self, site: Site) -> list[Op]:
+    def forward(self, context: LayerContext) -> list[Op]:
         return [
-            Elementwise(_SAME, {"a": x}, site.output, False, x.features, self._start(site, index))
-            for index, x in enumerate(site.inputs)
+            Elementwise(
+                _SAME, {"a": x}, context.output, False, x.features, self._start(context, index)
+            )
+            for index, x in enumerate(context.inputs)
         ]
 
-    def backward(self, site: Site) -> list[Op]:
+    def backward(self, context: LayerContext) -> list[Op]:
         operations: list[Op] = []
-        for index in self._wanted(site):
-            gradient, adding = site.input_gradient(index)
-            starts = {"a": self._start(site, index)}
+        for index in self._wanted(context):
+            gradient, adding = context.input_gradient(index)
+            starts = {"a": self._start(context, index)}
             operations.append(
-                Elementwise(_SAME, {"a": site.delta}, gradient, adding, starts=starts)
+                Elementwise(_SAME, {"a": context.delta}, gradient, adding, starts=starts)
             )
         return operations
 
@@ -127,7 +130,7 @@ class Select(Layer):
     kind = "select"
 
     def check(self) -> None:
-        self.settle(features=tuple(whole("a feature", number, 0) for number in self.features))
+        self.settle(features=tuple(check_int("a feature", number, 0) for number in self.features))
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         if not self.features or max(self.features) >= math.prod(inputs[0]):
@@ -140,16 +143,18 @@ class Select(Layer):
             run = list(group)
             yield len(run), *run[0]
 
-    def forward(self, site: Site) -> list[Op]:
+    def forward(self, context: LayerContext) -> list[Op]:
         return [
-            Elementwise(_SAME, {"a": site.input}, site.output, False, width, here, {"a": there})
+            Elementwise(
+                _SAME, {"a": context.input}, context.output, False, width, here, {"a": there}
+            )
             for width, here, there in self._runs()
         ]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
         operations: list[Op] = [] if adding else [clear(gradient)]
         return operations + [
-            Elementwise(_SAME, {"a": site.delta}, gradient, True, width, there, {"a": here})
+            Elementwise(_SAME, {"a": context.delta}, gradient, True, width, there, {"a": here})
             for width, here, there in self._runs()
         ]

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Shape, shape_text, whole
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Shape, shape_text
 from accel.layers.maps import Size, map_size, margins
 from accel.layers.shaping import Passing
-from accel.layers.site import Site
 from accel.ops.move import Move
 from accel.ops.operation import Op
 from accel.ops.window import Pair
+from accel.validation import check_int
 
 
-def _move(site: Site, corner: Pair = (0, 0), most: int = 0) -> Move:
-    sizes = map_size(site.input_shapes[0]), map_size(site.output_shape)
-    return Move(site.dice, site.input, site.output, *sizes, corner, most)
+def _move(context: LayerContext, corner: Pair = (0, 0), most: int = 0) -> Move:
+    sizes = map_size(context.input_shapes[0]), map_size(context.output_shape)
+    return Move(context.rng, context.input, context.output, *sizes, corner, most)
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,15 @@ class Pad(Layer):
         (height, width), (top, bottom, left, right) = map_size(inputs[0]), margins(self.padding)
         return inputs[0][0], top + height + bottom, left + width + right
 
-    def _padding(self, site: Site) -> Move:
+    def _padding(self, context: LayerContext) -> Move:
         top, _, left, _ = margins(self.padding)
-        return _move(site, (top, left))
+        return _move(context, (top, left))
 
-    def forward(self, site: Site) -> list[Op]:
-        return [self._padding(site)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [self._padding(context)]
 
-    def backward(self, site: Site) -> list[Op]:
-        return [self._padding(site).reversed(site.delta, *site.input_gradient())]
+    def backward(self, context: LayerContext) -> list[Op]:
+        return [self._padding(context).reversed(context.delta, *context.input_gradient())]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class RandomShift(Passing):
     kind = "random_shift"
 
     def check(self) -> None:
-        self.settle(pixels=whole("the shift", self.pixels, 0))
+        self.settle(pixels=check_int("the shift", self.pixels, 0))
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         if self.pixels >= min(map_size(inputs[0])):
@@ -65,9 +66,9 @@ class RandomShift(Passing):
     def is_view(self, training: bool) -> bool:
         return not training or not self.pixels
 
-    def forward(self, site: Site) -> list[Op]:
-        return [_move(site, most=self.pixels * site.training)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [_move(context, most=self.pixels * context.training)]
 
-    def backward(self, site: Site) -> list[Op]:
-        forward = _move(site, most=self.pixels * site.training)
-        return [forward.reversed(site.delta, *site.input_gradient())]
+    def backward(self, context: LayerContext) -> list[Op]:
+        forward = _move(context, most=self.pixels * context.training)
+        return [forward.reversed(context.delta, *context.input_gradient())]

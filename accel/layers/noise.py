@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from accel.layers.layer import between
+from accel.layers.context import LayerContext
 from accel.layers.shaping import Passing
-from accel.layers.site import Site
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
 from accel.ops.sample import Sample
+from accel.validation import check_float
 
 DROPPED = Formula("x / (1 - a) if u >= a else 0")
 MASKED = Formula("x if u >= a else 0")
@@ -27,7 +27,7 @@ class Dropout(Passing):
     kind = "dropout"
 
     def check(self) -> None:
-        self.settle(share=between("the share to drop", self.share, 0, 1))
+        self.settle(share=check_float("the share to drop", self.share, 0, 1))
 
     def is_view(self, training: bool) -> bool:
         return not training or not self.share
@@ -36,16 +36,16 @@ class Dropout(Passing):
     def _formula(self) -> Formula:
         return DROPPED if self.rescale else MASKED
 
-    def forward(self, site: Site) -> list[Op]:
-        if not site.training:
-            return super().forward(site)
-        return [Sample(self._formula, site.dice, site.input, site.output, self.share)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        if not context.training:
+            return super().forward(context)
+        return [Sample(self._formula, context.rng, context.input, context.output, self.share)]
 
-    def backward(self, site: Site) -> list[Op]:
-        if not site.training:
-            return super().backward(site)
-        gradient, adding = site.input_gradient()
-        return [Sample(self._formula, site.dice, site.delta, gradient, self.share, adding)]
+    def backward(self, context: LayerContext) -> list[Op]:
+        if not context.training:
+            return super().backward(context)
+        gradient, adding = context.input_gradient()
+        return [Sample(self._formula, context.rng, context.delta, gradient, self.share, adding)]
 
 
 @dataclass(frozen=True)
@@ -58,18 +58,22 @@ class GaussianNoise(Passing):
     kind = "gaussian_noise"
 
     def check(self) -> None:
-        self.settle(sigma=between("sigma", self.sigma, 0, 1e30))
+        self.settle(sigma=check_float("sigma", self.sigma, 0, 1e30))
 
     def is_view(self, training: bool) -> bool:
         return not training or not self.sigma
 
-    def forward(self, site: Site) -> list[Op]:
-        if not site.training:
-            return super().forward(site)
+    def forward(self, context: LayerContext) -> list[Op]:
+        if not context.training:
+            return super().forward(context)
         formula = CLIPPED if self.clipped else GAUSSIAN
-        return [Sample(formula, site.dice, site.input, site.output, self.sigma)]
+        return [Sample(formula, context.rng, context.input, context.output, self.sigma)]
 
-    def backward(self, site: Site) -> list[Op]:
-        if not site.training or not self.clipped:
-            return super().backward(site)
-        return [Elementwise(UNCLIPPED, {"g": site.delta, "y": site.output}, *site.input_gradient())]
+    def backward(self, context: LayerContext) -> list[Op]:
+        if not context.training or not self.clipped:
+            return super().backward(context)
+        return [
+            Elementwise(
+                UNCLIPPED, {"g": context.delta, "y": context.output}, *context.input_gradient()
+            )
+        ]

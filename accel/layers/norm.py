@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from accel.backends.memory import Array
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Parameter, Shape, between
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Parameter, Shape
 from accel.ops.functions import Activation
-from accel.ops.norm import Moments, Standardise
+from accel.ops.norm import BatchNormOp, Moments
 from accel.ops.operation import Op
 from accel.ops.reduce import Copy
+from accel.validation import check_float
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class BatchNorm(Layer):
     takes_sequence = False
 
     def check(self) -> None:
-        between("momentum", self.momentum, 0, 1)
-        between("epsilon", self.epsilon, 1e-30, 1e30)
+        check_float("momentum", self.momentum, 0, 1)
+        check_float("epsilon", self.epsilon, 1e-30, 1e30)
 
     def parameters(self, inputs: Sequence[Shape]) -> list[Parameter]:
         shape = inputs[0][:1]
@@ -41,58 +42,62 @@ class BatchNorm(Layer):
             Parameter("variance", shape, centre=1.0, trained=False),
         ]
 
-    def _sums(self, site: Site, name: str) -> Array:
-        return site.scratch_array(name, 3, site.output_shape[0])
+    def _sums(self, context: LayerContext, name: str) -> Array:
+        return context.scratch_array(name, 3, context.output_shape[0])
 
-    def moments(self, site: Site) -> Moments:
+    def moments(self, context: LayerContext) -> Moments:
         """The operation that measures the batch."""
-        return Moments(site.plan.clock, site.input, self._sums(site, "moments"))
+        return Moments(context.plan.clock, context.input, self._sums(context, "moments"))
 
-    def _standardise(self, site: Site) -> Standardise:
-        return Standardise(
-            clock=site.plan.clock,
-            input=site.input,
-            scale=site.parameter("scale"),
-            shift=site.parameter("shift"),
-            mean=site.parameter("mean"),
-            variance=site.parameter("variance"),
+    def _standardise(self, context: LayerContext) -> BatchNormOp:
+        return BatchNormOp(
+            clock=context.plan.clock,
+            input=context.input,
+            scale=context.parameter("scale"),
+            shift=context.parameter("shift"),
+            mean=context.parameter("mean"),
+            variance=context.parameter("variance"),
             epsilon=self.epsilon,
             momentum=self.momentum,
-            moments=self._sums(site, "moments") if site.training else None,
-            output=site.output,
+            moments=self._sums(context, "moments") if context.training else None,
+            output=context.output,
         )
 
-    def forward(self, site: Site) -> list[Op]:
-        if not site.training:
-            return [self._standardise(site)]
-        if site.plan.rows == 1 and site.input.features == site.output_shape[0]:
+    def forward(self, context: LayerContext) -> list[Op]:
+        if not context.training:
+            return [self._standardise(context)]
+        if context.plan.rows == 1 and context.input.features == context.output_shape[0]:
             raise AccelError(
-                f"layer {site.node.name!r} cannot normalise a batch of one row; use more"
+                f"layer {context.node.name!r} cannot normalise a batch of one row; use more"
             )
-        return [self.moments(site), self._standardise(site)]
+        return [self.moments(context), self._standardise(context)]
 
-    def prepare_backward(self, site: Site) -> list[Op]:
-        sums, known = self._sums(site, "sums"), self._sums(site, "moments")
-        summing = Moments(site.plan.clock, site.input, sums, self.epsilon, site.delta, known)
-        if site.training:
+    def prepare_backward(self, context: LayerContext) -> list[Op]:
+        sums, known = self._sums(context, "sums"), self._sums(context, "moments")
+        summing = Moments(
+            context.plan.clock, context.input, sums, self.epsilon, context.delta, known
+        )
+        if context.training:
             return [summing]
         # Moments that stand for the running statistics: no offset from the mean as the pivot.
-        channels = site.output_shape[0]
-        count = float(site.plan.rows * site.input.features // channels)
+        channels = context.output_shape[0]
+        count = float(context.plan.rows * context.input.features // channels)
         return [
-            Copy(site.parameter("variance"), known.part(channels, channels), take=count),
-            Copy(site.parameter("mean"), known.part(2 * channels, channels)),
+            Copy(context.parameter("variance"), known.part(channels, channels), take=count),
+            Copy(context.parameter("mean"), known.part(2 * channels, channels)),
             summing,
         ]
 
-    def gradients(self, site: Site) -> list[Op]:
-        sums, channels = self._sums(site, "sums"), site.output_shape[0]
+    def gradients(self, context: LayerContext) -> list[Op]:
+        sums, channels = self._sums(context, "sums"), context.output_shape[0]
         return [
-            Copy(sums.part(0, channels), site.gradient("shift")[0]),
-            Copy(sums.part(channels, channels), site.gradient("scale")[0]),
+            Copy(sums.part(0, channels), context.gradient("shift")[0]),
+            Copy(sums.part(channels, channels), context.gradient("scale")[0]),
         ]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        forward, sums = self._standardise(site), self._sums(site, "sums")
-        return [replace(forward, delta=site.delta, sums=sums, output=gradient, accumulate=adding)]
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        forward, sums = self._standardise(context), self._sums(context, "sums")
+        return [
+            replace(forward, delta=context.delta, sums=sums, output=gradient, accumulate=adding)
+        ]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from accel.layers.context import LayerContext
 from accel.layers.layer import Layer, Shape
 from accel.layers.maps import Size, kernel_pair, map_size, pair, slid
-from accel.layers.site import Site
 from accel.ops.operation import Op
 from accel.ops.pool import Pool, Unpool
 from accel.ops.window import Window
@@ -28,16 +28,24 @@ class _Pooling(Layer):
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         return (inputs[0][0], *self.window(inputs[0]).small)
 
-    def _pool(self, site: Site) -> Pool:
-        chosen = site.scratch("chosen", site.output.features) if isinstance(self, MaxPool) else None
-        return Pool(site.input, site.output, self.window(site.input_shapes[0]), chosen)
+    def _pool(self, context: LayerContext) -> Pool:
+        chosen = (
+            context.scratch("chosen", context.output.features)
+            if isinstance(self, MaxPool)
+            else None
+        )
+        return Pool(context.input, context.output, self.window(context.input_shapes[0]), chosen)
 
-    def forward(self, site: Site) -> list[Op]:
-        return [self._pool(site)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [self._pool(context)]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        return [Unpool(pool=self._pool(site), delta=site.delta, output=gradient, accumulate=adding)]
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        return [
+            Unpool(
+                pool=self._pool(context), delta=context.delta, output=gradient, accumulate=adding
+            )
+        ]
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accel.layers.layer import Layer, Parameter, Shape, whole
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Parameter, Shape
 from accel.ops.channel_sums import ChannelSums
-from accel.ops.dense import Outer
+from accel.ops.dense import WeightGradient
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
 from accel.ops.radial import CentreGradient, Centres, CentreTerms, RadialBack
+from accel.validation import check_int
 
 PULL = Formula("g * y")
 WIDENING = Formula("-2 * p * log(y)")
@@ -29,7 +30,7 @@ class Rbf(Layer):
     kind = "rbf"
 
     def check(self) -> None:
-        self.settle(size=whole("size", self.size))
+        self.settle(size=check_int("size", self.size))
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         return (self.size,)
@@ -45,34 +46,34 @@ class Rbf(Layer):
     def multiplications(self, inputs: Sequence[Shape]) -> int:
         return math.prod(inputs[0]) * self.size
 
-    def _centres(self, site: Site) -> Centres:
-        points = site.parameter("centres")
+    def _centres(self, context: LayerContext) -> Centres:
+        points = context.parameter("centres")
         return Centres(
             points,
-            site.parameter("log_widths"),
-            site.scratch_array("weights", *points.shape),
-            site.scratch_array("bias", self.size),
-            site.scratch_array("sharpness", self.size),
+            context.parameter("log_widths"),
+            context.scratch_array("weights", *points.shape),
+            context.scratch_array("bias", self.size),
+            context.scratch_array("sharpness", self.size),
         )
 
-    def forward(self, site: Site) -> list[Op]:
-        centres = self._centres(site)
-        return [CentreTerms(centres), *centres.radial(site.input, site.output)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        centres = self._centres(context)
+        return [CentreTerms(centres), *centres.radial(context.input, context.output)]
 
-    def prepare_backward(self, site: Site) -> list[Op]:
-        pull = site.scratch("pull", self.size)
-        return [Elementwise(PULL, {"g": site.delta, "y": site.output}, pull)]
+    def prepare_backward(self, context: LayerContext) -> list[Op]:
+        pull = context.scratch("pull", self.size)
+        return [Elementwise(PULL, {"g": context.delta, "y": context.output}, pull)]
 
-    def backward(self, site: Site) -> list[Op]:
-        pull = site.scratch("pull", self.size)
-        return [RadialBack(self._centres(site), site.input, pull, *site.input_gradient())]
+    def backward(self, context: LayerContext) -> list[Op]:
+        pull = context.scratch("pull", self.size)
+        return [RadialBack(self._centres(context), context.input, pull, *context.input_gradient())]
 
-    def gradients(self, site: Site) -> list[Op]:
-        pull, widening = site.scratch("pull", self.size), site.scratch("widening", self.size)
-        gradient, pulls = site.gradient("centres")[0], site.scratch_array("pulls", self.size)
+    def gradients(self, context: LayerContext) -> list[Op]:
+        pull, widening = context.scratch("pull", self.size), context.scratch("widening", self.size)
+        gradient, pulls = context.gradient("centres")[0], context.scratch_array("pulls", self.size)
         return [
-            Outer(site.input, pull, gradient, pulls),
-            CentreGradient(self._centres(site), pulls, gradient),
-            Elementwise(WIDENING, {"p": pull, "y": site.output}, widening),
-            ChannelSums(widening, site.gradient("log_widths")[0]),
+            WeightGradient(context.input, pull, gradient, pulls),
+            CentreGradient(self._centres(context), pulls, gradient),
+            Elementwise(WIDENING, {"p": pull, "y": context.output}, widening),
+            ChannelSums(widening, context.gradient("log_widths")[0]),
         ]

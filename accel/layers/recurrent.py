@@ -7,17 +7,18 @@ from typing import ClassVar
 
 from accel.backends.memory import Array, Tensor
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Parameter, Shape, weight_spread, whole
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Parameter, Shape, weight_spread
 from accel.ops.cells import CLOCKWORK_CELL, GRU_CELL, LSTM_CELL, Cell
-from accel.ops.dense import Outer, Product
+from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.last_step import LastStep
 from accel.ops.operation import Op
 from accel.ops.recur import Recur, RecurBack, Triangle
 from accel.ops.reduce import Copy
 from accel.ops.small_recur import MAX_SIZE, SmallRecur, SmallRecurBack
+from accel.validation import check_int
 
-MOST_MODULES = 20
+MAX_MODULES = 20
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Recurrent(Layer):
     needs_sequence = True
 
     def check(self) -> None:
-        self.settle(size=whole("size", self.size))
+        self.settle(size=check_int("size", self.size))
 
     @property
     def keeps_steps(self) -> bool:
@@ -53,96 +54,104 @@ class Recurrent(Layer):
             *[Parameter("state_bias", (sums,))] * self.cell.sums_differ,
         ]
 
-    def _state_weights(self, site: Site) -> Array:
-        return site.parameter("state_weights")
+    def _state_weights(self, context: LayerContext) -> Array:
+        return context.parameter("state_weights")
 
-    def _over_time(self, site: Site, name: str, parts: int = 1, more: int = 0) -> Tensor:
-        return site.scratch(name, parts * self.size, site.plan.steps + more)
+    def _over_time(self, context: LayerContext, name: str, parts: int = 1, more: int = 0) -> Tensor:
+        return context.scratch(name, parts * self.size, context.plan.steps + more)
 
-    def _recur(self, site: Site) -> Recur:
-        cell, states = self.cell, self._over_time(site, "states", more=1)
+    def _recur(self, context: LayerContext) -> Recur:
+        cell, states = self.cell, self._over_time(context, "states", more=1)
         return Recur(
             cell,
-            self._over_time(site, "input_sums", cell.gates),
-            self._state_weights(site),
-            site.parameter("state_bias") if cell.sums_differ else None,
-            site.scratch("state_sums", cell.gates * self.size, 1),
+            self._over_time(context, "input_sums", cell.gates),
+            self._state_weights(context),
+            context.parameter("state_bias") if cell.sums_differ else None,
+            context.scratch("state_sums", cell.gates * self.size, 1),
             states,
-            self._over_time(site, "memories", more=1) if cell.has_memory else states,
-            self._over_time(site, "saved", len(cell.saves)) if cell.saves else states,
+            self._over_time(context, "memories", more=1) if cell.has_memory else states,
+            self._over_time(context, "saved", len(cell.saves)) if cell.saves else states,
             getattr(self, "modules", 1),
         )
 
-    def _is_small(self, site: Site) -> bool:
-        return max(self.size, site.input.features) <= MAX_SIZE
+    def _is_small(self, context: LayerContext) -> bool:
+        return max(self.size, context.input.features) <= MAX_SIZE
 
-    def _forward_parts(self, site: Site) -> tuple[Product, Recur, Copy | LastStep]:
-        recur = self._recur(site)
-        weights, bias = site.parameter("input_weights"), site.parameter("bias")
-        product = Product(
-            input=site.input,
+    def _forward_parts(self, context: LayerContext) -> tuple[MatMul, Recur, Copy | LastStep]:
+        recur = self._recur(context)
+        weights, bias = context.parameter("input_weights"), context.parameter("bias")
+        product = MatMul(
+            input=context.input,
             weights=weights,
             bias=bias,
             output=recur.input_sums,
-            density=site.input_density,
+            density=context.input_density,
         )
-        states = recur.states.during(1, site.plan.steps + 1)
+        states = recur.states.during(1, context.plan.steps + 1)
         if self.sequences:
-            return product, recur, Copy(states, site.output)
-        return product, recur, LastStep(states, site.plan.lengths, site.output)
+            return product, recur, Copy(states, context.output)
+        return product, recur, LastStep(states, context.plan.lengths, context.output)
 
-    def _small_recur(self, site: Site) -> SmallRecur:
-        return SmallRecur(*self._forward_parts(site), site.plan.lengths, site.output)
+    def _small_recur(self, context: LayerContext) -> SmallRecur:
+        return SmallRecur(*self._forward_parts(context), context.plan.lengths, context.output)
 
-    def forward(self, site: Site) -> list[Op]:
-        recur = self._recur(site)
+    def forward(self, context: LayerContext) -> list[Op]:
+        recur = self._recur(context)
         for tensor in (recur.states, recur.memories):
-            site.carry(tensor.at(site.plan.steps), tensor.at(0))
-        return [self._small_recur(site)] if self._is_small(site) else [*self._forward_parts(site)]
+            context.carry(tensor.at(context.plan.steps), tensor.at(0))
+        return (
+            [self._small_recur(context)]
+            if self._is_small(context)
+            else [*self._forward_parts(context)]
+        )
 
-    def _recur_back(self, site: Site) -> RecurBack:
-        input_deltas = self._over_time(site, "input_deltas", self.cell.gates)
+    def _recur_back(self, context: LayerContext) -> RecurBack:
+        input_deltas = self._over_time(context, "input_deltas", self.cell.gates)
         differ = self.cell.sums_differ
         return RecurBack(
-            self._recur(site),
-            site.delta if self.sequences else self._over_time(site, "delta"),
-            site.scratch("carried", 2 * self.size, 1),
+            self._recur(context),
+            context.delta if self.sequences else self._over_time(context, "delta"),
+            context.scratch("carried", 2 * self.size, 1),
             input_deltas,
-            self._over_time(site, "state_deltas", self.cell.gates) if differ else input_deltas,
-            site.plan.truncate,
+            self._over_time(context, "state_deltas", self.cell.gates) if differ else input_deltas,
+            context.plan.truncate,
         )
 
-    def _outers(self, site: Site) -> tuple[Outer, Outer]:
-        back = self._recur_back(site)
-        before = back.forward.states.during(0, site.plan.steps)
+    def _outers(self, context: LayerContext) -> tuple[WeightGradient, WeightGradient]:
+        back = self._recur_back(context)
+        before = back.forward.states.during(0, context.plan.steps)
         input_weights, state_weights, bias = (
-            site.gradient(name)[0] for name in ("input_weights", "state_weights", "bias")
+            context.gradient(name)[0] for name in ("input_weights", "state_weights", "bias")
         )
-        state_bias = site.gradient("state_bias")[0] if self.cell.sums_differ else None
+        state_bias = context.gradient("state_bias")[0] if self.cell.sums_differ else None
         return (
-            Outer(site.input, back.input_deltas, input_weights, bias, density=site.input_density),
-            Outer(before, back.state_deltas, state_weights, state_bias),
+            WeightGradient(
+                context.input, back.input_deltas, input_weights, bias, density=context.input_density
+            ),
+            WeightGradient(before, back.state_deltas, state_weights, state_bias),
         )
 
-    def prepare_backward(self, site: Site) -> list[Op]:
-        back, spread = self._recur_back(site), None
+    def prepare_backward(self, context: LayerContext) -> list[Op]:
+        back, spread = self._recur_back(context), None
         if not self.sequences:
-            spread = LastStep(back.delta, site.plan.lengths, site.delta, backward=True)
-        if self._is_small(site):
-            forward, outers = self._small_recur(site), self._outers(site)
+            spread = LastStep(back.delta, context.plan.lengths, context.delta, backward=True)
+        if self._is_small(context):
+            forward, outers = self._small_recur(context), self._outers(context)
             return [
-                SmallRecurBack(forward, site.delta, spread, back, *outers, site.wants_gradient())
+                SmallRecurBack(
+                    forward, context.delta, spread, back, *outers, context.wants_gradient()
+                )
             ]
         return [spread, back] if spread else [back]
 
-    def gradients(self, site: Site) -> list[Op]:
-        return [] if self._is_small(site) else [*self._outers(site)]
+    def gradients(self, context: LayerContext) -> list[Op]:
+        return [] if self._is_small(context) else [*self._outers(context)]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        product = Product(
-            input=self._recur_back(site).input_deltas,
-            weights=site.parameter("input_weights"),
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        product = MatMul(
+            input=self._recur_back(context).input_deltas,
+            weights=context.parameter("input_weights"),
             transposed=True,
             output=gradient,
             accumulate=adding,
@@ -177,20 +186,22 @@ class Clockwork(Recurrent):
 
     def check(self) -> None:
         super().check()
-        self.settle(modules=whole("modules", self.modules))
-        if self.modules > min(self.size, MOST_MODULES):
+        self.settle(modules=check_int("modules", self.modules))
+        if self.modules > min(self.size, MAX_MODULES):
             raise AccelError(
-                f"{self.size} units allow {min(self.size, MOST_MODULES)} modules at most"
+                f"{self.size} units allow {min(self.size, MAX_MODULES)} modules at most"
             )
 
-    def _state_weights(self, site: Site) -> Array:
-        return site.scratch_array("wired", self.size, self.size)
+    def _state_weights(self, context: LayerContext) -> Array:
+        return context.scratch_array("wired", self.size, self.size)
 
-    def forward(self, site: Site) -> list[Op]:
-        wiring = Triangle(site.parameter("state_weights"), self._state_weights(site), self.modules)
-        return [wiring, *super().forward(site)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        wiring = Triangle(
+            context.parameter("state_weights"), self._state_weights(context), self.modules
+        )
+        return [wiring, *super().forward(context)]
 
-    def gradients(self, site: Site) -> list[Op]:
-        operations = super().gradients(site)
-        gradient = site.gradient("state_weights")[0]
+    def gradients(self, context: LayerContext) -> list[Op]:
+        operations = super().gradients(context)
+        gradient = context.gradient("state_weights")[0]
         return [*operations, Triangle(gradient, gradient, self.modules)]

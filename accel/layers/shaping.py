@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Shape, shape_text, whole
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Shape, shape_text
 from accel.ops.operation import Op
 from accel.ops.reduce import Copy
+from accel.validation import check_int
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,12 @@ class Passing(Layer):
     def is_view(self, training: bool) -> bool:
         return True
 
-    def forward(self, site: Site) -> list[Op]:
-        return [Copy(site.input, site.output)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [Copy(context.input, context.output)]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        return [Copy(site.delta, gradient, keep=float(adding))]
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        return [Copy(context.delta, gradient, keep=float(adding))]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Reshape(Passing):
     kind = "reshape"
 
     def check(self) -> None:
-        self.settle(shape=tuple(whole("a size", size) for size in self.shape))
+        self.settle(shape=tuple(check_int("a size", size) for size in self.shape))
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         if not self.shape or math.prod(self.shape) != math.prod(inputs[0]):

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accel.errors import AccelError
-from accel.layers.layer import Layer, Shape, shape_text, whole
-from accel.layers.site import Site
+from accel.layers.context import LayerContext
+from accel.layers.layer import Layer, Shape, shape_text
 from accel.ops.last_step import LastStep
 from accel.ops.operation import Op
 from accel.ops.reduce import Copy
+from accel.validation import check_int
 
 
 @dataclass(frozen=True)
@@ -26,25 +27,25 @@ class Delay(Layer):
     delays = True
 
     def check(self) -> None:
-        self.settle(size=whole("size", self.size))
+        self.settle(size=check_int("size", self.size))
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         if inputs and inputs[0] != (self.size,):
             raise AccelError(f"its size is {self.size}, and its input is {shape_text(inputs[0])}")
         return (self.size,)
 
-    def forward(self, site: Site) -> list[Op]:
-        if site.step:
-            return [Copy(site.at(site.step - 1).input, site.output)]
-        state = site.scratch("state", self.size, steps=1)
-        site.carry(site.at(site.plan.steps - 1).input, state)
-        return [Copy(state, site.output)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        if context.step:
+            return [Copy(context.at(context.step - 1).input, context.output)]
+        state = context.scratch("state", self.size, steps=1)
+        context.carry(context.at(context.plan.steps - 1).input, state)
+        return [Copy(state, context.output)]
 
-    def backward(self, site: Site) -> list[Op]:
-        step, truncate = site.step, site.plan.truncate
-        if not step or self.constant or (truncate and (site.plan.steps - step) % truncate == 0):
+    def backward(self, context: LayerContext) -> list[Op]:
+        step, truncate = context.step, context.plan.truncate
+        if not step or self.constant or (truncate and (context.plan.steps - step) % truncate == 0):
             return []
-        return [Copy(site.delta, site.at(step - 1).input_gradient()[0], keep=1.0)]
+        return [Copy(context.delta, context.at(step - 1).input_gradient()[0], keep=1.0)]
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,9 @@ class Last(Layer):
     def keeps_steps(self) -> bool:
         return False
 
-    def forward(self, site: Site) -> list[Op]:
-        return [LastStep(site.input, site.plan.lengths, site.output)]
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [LastStep(context.input, context.plan.lengths, context.output)]
 
-    def backward(self, site: Site) -> list[Op]:
-        gradient, adding = site.input_gradient()
-        return [LastStep(gradient, site.plan.lengths, site.delta, True, adding)]
+    def backward(self, context: LayerContext) -> list[Op]:
+        gradient, adding = context.input_gradient()
+        return [LastStep(gradient, context.plan.lengths, context.delta, True, adding)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from accel.data import Rows
 from accel.errors import DataError
-from accel.layers.net import Net
+from accel.graph.net import Net
 from accel.ops.functions import SOFTMAX
 
 

@@ -15,11 +15,11 @@ from accel.backends.device import Device
 from accel.data import Codec
 from accel.errors import AccelError, choose
 from accel.files import PathLike, replacing
-from accel.layers.description import describe_net, plain, read_net, restored
-from accel.layers.layer import whole
-from accel.layers.net import Net
+from accel.graph.net import Net
+from accel.graph.serialisation import describe_net, plain, read_net, restored
 from accel.models.model import Model
 from accel.ops.costs import Cost
+from accel.validation import check_int
 
 FORMAT = 1
 STATE = "state/"
@@ -27,9 +27,9 @@ STATE = "state/"
 
 CLASSES = {
     "net": "accel.models.model.Model",
-    "series": "accel.models.series.SeriesModel",
-    "autoencoder": "accel.models.autoencoder.AutoencoderModel",
-    "belief": "accel.models.belief.BeliefModel",
+    "series": "accel.families.series.model.SeriesModel",
+    "autoencoder": "accel.families.autoencoder.model.AutoencoderModel",
+    "belief": "accel.families.belief.model.BeliefModel",
     "ordered": "accel.models.stepper.OrderedModel",
 }
 """The class of each kind of model."""
@@ -84,8 +84,8 @@ def _weights(file: Any, net: Net, members: int) -> np.ndarray:
 def _model(file: Any, described: dict[str, Any]) -> Model:
     module, _, name = choose("kind of model", described["kind"], CLASSES).rpartition(".")
     net = read_net(described["net"])
-    restarts = [whole("a restart", restart, 0) for restart in described["restarts"]]
-    whole("the number of members", len(restarts))
+    restarts = [check_int("a restart", restart, 0) for restart in described["restarts"]]
+    check_int("the number of members", len(restarts))
     model: Model = getattr(importlib.import_module(module), name)(
         net,
         restored(described["loss"], Cost),

@@ -12,13 +12,13 @@ import numpy as np
 
 from accel.data import Rows
 from accel.errors import DataError
-from accel.layers.layer import whole
-from accel.models.autoencoder import AutoencoderModel
+from accel.families.autoencoder.model import AutoencoderModel
 from accel.models.coded import flat_values
 from accel.models.model import Model
 from accel.models.stepper import OrderedModel
+from accel.validation import check_int
 
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 PATCHES = 7
 """An image's inputs are patches, at most this many each way."""
 
@@ -58,10 +58,10 @@ def _groups(model: Model, width: int) -> dict[str, np.ndarray]:
 def _scored_rows(model: Model, rows: Rows, random: np.random.Generator) -> Rows:
     if len(rows) < 2:
         raise DataError("ranking the inputs needs two rows or more to shuffle")
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MAX_ROWS:
         ordered = isinstance(model, OrderedModel)
         rows = rows.take(
-            slice(MOST_ROWS) if ordered else random.choice(len(rows), MOST_ROWS, replace=False)
+            slice(MAX_ROWS) if ordered else random.choice(len(rows), MAX_ROWS, replace=False)
         )
     if rows.y is not None:
         return rows
@@ -77,11 +77,11 @@ def importance(
 
     That is the rise in `loss`, with its `deviation`, and the fall in `accuracy` or rise in `rmse`.
     """
-    random = np.random.default_rng(whole("the seed", seed, 0))
+    random = np.random.default_rng(check_int("the seed", seed, 0))
     rows = _scored_rows(model, model.rows(x, y), random)
     flat = np.array(rows.x, order="C").reshape(len(rows), -1)
     live = replace(rows, x=flat.reshape(rows.x.shape))
-    orders = [random.permutation(len(rows)) for _ in range(whole("repeats", repeats))]
+    orders = [random.permutation(len(rows)) for _ in range(check_int("repeats", repeats))]
     usual, ranked = model.score_outputs(model.outputs(live), rows), []
     for name, places in _groups(model, flat.shape[1]).items():
         kept, scores = flat[:, places], []

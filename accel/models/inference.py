@@ -8,9 +8,9 @@ import numpy as np
 from accel.backends.device import Device
 from accel.backends.memory import Array, Memory
 from accel.data.rows import Rows
-from accel.layers.feed import Feed, steps_of
-from accel.layers.net import Net
-from accel.layers.plan import Plan
+from accel.graph.loader import BatchLoader, steps_of
+from accel.graph.net import Net
+from accel.graph.plan import Plan
 
 RESIDENT_BYTES = 1 << 26
 
@@ -37,11 +37,11 @@ def member_outputs(
     Steps past a sequence's length are zeros.
     """
     plan = forward_plan(net, Memory(device).holding(weights), rows)
-    feed = Feed(plan, rows, scored=False, most_bytes=RESIDENT_BYTES)
-    program = device.record(feed.operations + plan.forward())
-    for step in range(feed.epoch_steps):
-        feed.run(program, 1)
-        taken = feed.batch_rows(step)
+    loader = BatchLoader(plan, rows, scored=False, most_bytes=RESIDENT_BYTES)
+    program = device.record(loader.operations + plan.forward())
+    for step in range(loader.epoch_steps):
+        loader.run(program, 1)
+        taken = loader.batch_rows(step)
         outputs = plan.output.read()[..., : taken.stop - taken.start].transpose(0, 3, 1, 2)
         if not net.timed[net.output]:
             outputs = outputs[:, :, 0]

@@ -16,15 +16,16 @@ from accel.data import Codec, Dataset, ReadOptions, Rows, read_for
 from accel.data.options import DEFAULTS
 from accel.errors import AccelError, DataError, choose
 from accel.files import PathLike
-from accel.layers.layer import shape_text, whole
-from accel.layers.net import Net
+from accel.graph.net import Net
+from accel.layers.layer import shape_text
 from accel.models import inference, scores
 from accel.models.arrays import rows_of_arrays
 from accel.ops.costs import Loss, objectives
 from accel.ops.functions import SOFTMAX
 from accel.randomness import restart_keys
+from accel.validation import check_int
 
-MOST_CONFUSED_CLASSES = 1000
+MAX_CONFUSED_CLASSES = 1000
 
 
 class Model:
@@ -54,8 +55,8 @@ class Model:
         classifies = any(head.activation == SOFTMAX for head in net.heads)
         self.loss: Loss = loss or ("ce" if classifies else "mse")
         objectives(net.heads, self.loss)
-        self.seed = whole("the seed", seed, 0)
-        count = len(members) if isinstance(members, Sequence) else whole("members", members)
+        self.seed = check_int("the seed", seed, 0)
+        count = len(members) if isinstance(members, Sequence) else check_int("members", members)
         # Counted with room for training, and refused, before any weight is made.
         Memory(CpuDevice()).array(count, net.size * (1 if weights is not None else 4))
         self.restarts = tuple(members if isinstance(members, Sequence) else range(count))
@@ -250,7 +251,7 @@ class Model:
             outputs, wanted = outputs[real], wanted[real]
         outputs, wanted = outputs.reshape(-1, size), wanted.reshape(-1, size)
         more = scores.target_scores(codec.targets, outputs, wanted)
-        if [t.kind for t in codec.targets] == ["class"] and size <= MOST_CONFUSED_CLASSES:
+        if [t.kind for t in codec.targets] == ["class"] and size <= MAX_CONFUSED_CLASSES:
             more["classes"] = list(codec.targets[0].classes)
             more["confusion"] = scores.confusion(outputs, wanted).tolist()
         return result | more

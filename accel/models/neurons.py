@@ -5,27 +5,17 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from accel.errors import AccelError
-from accel.layers import (
-    INPUT,
-    Activation,
-    Concatenate,
-    Delay,
-    Dense,
-    Net,
-    Node,
-    Outputs,
-    Select,
-    Softmax,
-)
-from accel.layers.layer import whole
+from accel.graph.net import INPUT, Net, Node
+from accel.layers import Activation, Concatenate, Delay, Dense, Outputs, Select, Softmax
 from accel.models.model import Model
 from accel.models.stepper import OrderedModel
 from accel.ops import functions
 from accel.ops.costs import Loss
 from accel.ops.formula import Formula
 from accel.ops.functions import SOFTMAX, Function, checked_activation
+from accel.validation import check_int
 
-MOST_SYNAPSES = 2_000_000
+MAX_SYNAPSES = 2_000_000
 ZERO = Function("zero", Formula("0"), Formula("0"))
 
 
@@ -43,7 +33,7 @@ class NeuronGraph:
         function: functions.Activation = "sigmoid",
         output: functions.Activation | None = None,
     ) -> None:
-        self.sizes = tuple(whole("a layer's size", size) for size in sizes)
+        self.sizes = tuple(check_int("a layer's size", size) for size in sizes)
         if len(self.sizes) < 2:
             raise AccelError("a net needs at least inputs and outputs, such as 2,1")
         _check_count(sum((a + 1) * b for a, b in pairwise(self.sizes)))
@@ -61,7 +51,7 @@ class NeuronGraph:
             first += before
 
     def _check(self, neuron: int, reading: bool = True) -> int:
-        if whole("a neuron's number", neuron, 0) > self.neurons:
+        if check_int("a neuron's number", neuron, 0) > self.neurons:
             raise AccelError(f"there is no neuron {neuron}; they are numbered 0 to {self.neurons}")
         if reading and neuron <= self.inputs:
             role = "an input" if neuron else "the constant"
@@ -133,9 +123,9 @@ class NeuronGraph:
 
 
 def _check_count(synapses: int) -> None:
-    if synapses > MOST_SYNAPSES:
+    if synapses > MAX_SYNAPSES:
         raise AccelError(
-            f"a neuron graph is limited to {MOST_SYNAPSES:,} synapses, not {synapses:,}"
+            f"a neuron graph is limited to {MAX_SYNAPSES:,} synapses, not {synapses:,}"
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from accel.data.columns import Target
 from accel.data.rows import Rows
-from accel.layers.feed import step_weights
+from accel.graph.loader import step_weights
 from accel.ops.costs import Head, Loss, cost_of, head_losses
 from accel.ops.functions import SOFTMAX
 

@@ -9,10 +9,11 @@ from accel.backends.device import Device
 from accel.backends.memory import Memory
 from accel.data import Rows
 from accel.errors import DataError
-from accel.layers.layer import shape_text, whole
-from accel.layers.net import Net
-from accel.layers.plan import Plan
+from accel.graph.net import Net
+from accel.graph.plan import Plan
+from accel.layers.layer import shape_text
 from accel.models.model import Model
+from accel.validation import check_int
 
 
 class Stepper:
@@ -20,7 +21,7 @@ class Stepper:
 
     def __init__(self, net: Net, weights: np.ndarray, device: Device, rows: int = 1) -> None:
         self.weights = Memory(device).holding(weights)
-        self.plan = plan = Plan(net, self.weights, whole("rows", rows))
+        self.plan = plan = Plan(net, self.weights, check_int("rows", rows))
         plan.lengths.write(1)
         self._step = device.record(plan.forward() + plan.carry())
         self.reset = device.record(plan.reset())

@@ -6,7 +6,7 @@ from itertools import groupby
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div, even_tile
 from accel.ops import convolve_blas
-from accel.ops.epilogue import Finishing
+from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
 from accel.ops.reduce import PartialSums, adding_launches, partial_sums
 from accel.ops.window import Window, as_maps
@@ -75,7 +75,7 @@ def _channel_constants(weights: Array, window: Window) -> dict[str, int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolve(Finishing):
+class Convolve(WithEpilogue):
     """From the window's large map to its small one or, if `transposed`, the other way.
 
     weights: [members, large channels, kernel height, kernel width, small channels].
@@ -133,7 +133,7 @@ class Convolve(Finishing):
 
 
 @dataclass(frozen=True)
-class Correlate(Op):
+class ConvWeightGradient(Op):
     """gradient = the sums of `large` under each tap times `small`; bias = small's channel sums.
 
     In rows past the batch's end, `small` must be zeros, or `large` if there is no bias.

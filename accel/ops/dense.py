@@ -11,7 +11,7 @@ from accel.backends.cores import PASS_WORK, by_members, cuts, side_by_side
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div, even_tile
 from accel.ops.elementwise import EVERY
-from accel.ops.epilogue import Finishing
+from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
 from accel.ops.panels import SPARSE_RUN_ROWS, Panels, sparse_panels
 from accel.ops.reduce import MAX_JOBS, PartialSums, adding_launches, partial_sums
@@ -33,7 +33,7 @@ def _gpu_tile(shape: KernelShape, left: int, right: int, smallest: int) -> tuple
 
 
 @dataclass(frozen=True, kw_only=True)
-class Product(Finishing):
+class MatMul(WithEpilogue):
     """output = weights' x input + bias.
 
     `weights` is [members, inputs, outputs] or, if `transposed`, [members, outputs, inputs].
@@ -139,7 +139,9 @@ class Product(Finishing):
             "THIN_ROWS": THIN_ROWS * can_thin,
         }
         items = tiles * ceil_div(output.blocks, run)
-        return shape.over_items("dense", items, [thin, run, *self._arguments()], self.work, **constants)
+        return shape.over_items(
+            "dense", items, [thin, run, *self._arguments()], self.work, **constants
+        )
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         if shape.gpu:
@@ -148,11 +150,11 @@ class Product(Finishing):
 
 
 @dataclass(frozen=True)
-class Outer(Op):
+class WeightGradient(Op):
     """gradient[i, o] = the sum over rows and steps of input[i] * delta[o]; bias[o], of delta[o].
 
     If `symmetric`, the two tensors are one, and only the entries with i <= o need be right.
-    `density` is as for `Product`.
+    `density` is as for `MatMul`.
     """
 
     input: Tensor
@@ -236,13 +238,13 @@ class Outer(Op):
         return launches + adding_launches(shape, sums)
 
 
-def _gradient_tile(shape: KernelShape, outer: Outer) -> tuple[int, int]:
+def _gradient_tile(shape: KernelShape, outer: WeightGradient) -> tuple[int, int]:
     inputs = outer.input.features + (outer.bias is not None)
     return _gpu_tile(shape, inputs, outer.delta.features, smallest=32)
 
 
 def _gradient_launch(
-    shape: KernelShape, outers: Sequence[Outer]
+    shape: KernelShape, outers: Sequence[WeightGradient]
 ) -> tuple[Launch, list[PartialSums]]:
     arguments: list[Argument] = []
     groups, sums = 0, []
@@ -260,7 +262,7 @@ def _gradient_launch(
 
 
 def gpu_gradient_launches(
-    shape: KernelShape, outers: Sequence[Outer]
+    shape: KernelShape, outers: Sequence[WeightGradient]
 ) -> tuple[list[Launch], list[PartialSums]]:
     """Launches that each serve several independent operations, and the sums that they leave."""
     launches, sums = [], []

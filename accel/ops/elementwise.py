@@ -73,7 +73,7 @@ class Activate(Op):
 
 
 @dataclass(frozen=True)
-class Slope(Op):
+class Derivative(Op):
     """Carry a gradient, in place, from a function's values back to its sums."""
 
     function: Function

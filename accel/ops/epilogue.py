@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from accel.backends.memory import Tensor
-from accel.ops.elementwise import EVERY, Activate, Slope
+from accel.ops.elementwise import EVERY, Activate, Derivative
 from accel.ops.operation import Op
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finishing(Op):
+class WithEpilogue(Op):
     """An operation that can add to its `output`, and take over the Activate or Slope after it.
 
     Its kernel includes kernels/epilogue.h.
@@ -17,14 +17,14 @@ class Finishing(Op):
 
     output: Tensor
     accumulate: bool = False
-    then: Activate | Slope | None = None
+    then: Activate | Derivative | None = None
 
     def joined(self, following: Op) -> Self | None:
         if self.then is not None:
             return None
         if isinstance(following, Activate) and following.sums == following.values == self.output:
             return replace(self, then=following)
-        if isinstance(following, Slope) and following.gradient == self.output:
+        if isinstance(following, Derivative) and following.gradient == self.output:
             return None if following.function.needs_input else replace(self, then=following)
         return None
 
@@ -36,7 +36,7 @@ class Finishing(Op):
     @property
     def slope_values(self) -> Tensor:
         """The kernel's `values` argument, which it reads only for a slope."""
-        return self.then.values if isinstance(self.then, Slope) else self.output
+        return self.then.values if isinstance(self.then, Derivative) else self.output
 
     def epilogue(self) -> dict[str, Any]:
         """The constants of kernels/epilogue.h."""
@@ -44,5 +44,5 @@ class Finishing(Op):
         return {
             "ACCUMULATE": self.accumulate,
             "function": then.function.value.c() if isinstance(then, Activate) else "x",
-            "slope": then.function.slope.c() if isinstance(then, Slope) else "",
+            "slope": then.function.slope.c() if isinstance(then, Derivative) else "",
         }

@@ -15,8 +15,8 @@ import numpy as np
 from accel.errors import AccelError
 from accel.ops import passes
 
-MOST_CHARACTERS = 4000
-MOST_DEPTH = 100
+MAX_CHARACTERS = 4000
+MAX_DEPTH = 100
 
 CALLS: dict[str, tuple[int, Callable[..., Any]]] = {
     "abs": (1, np.abs),
@@ -69,7 +69,7 @@ def _test(node: ast.expr, depth: int) -> Term:
     match node:
         case ast.Compare(left, [op], [right]) if type(op) in _TESTS:
             return Term(_TESTS[type(op)][0], (_term(left, depth), _term(right, depth)))
-        case ast.BoolOp(op, [first, *others]) if depth + len(others) < MOST_DEPTH:
+        case ast.BoolOp(op, [first, *others]) if depth + len(others) < MAX_DEPTH:
             test = _test(first, depth + 1)
             for other in others:
                 test = Term(_TESTS[type(op)][0], (test, _test(other, depth + 1)))
@@ -79,7 +79,7 @@ def _test(node: ast.expr, depth: int) -> Term:
 
 def _term(node: ast.expr, depth: int) -> Term:
     depth += 1
-    if depth > MOST_DEPTH:
+    if depth > MAX_DEPTH:
         raise SyntaxError("it is nested too deeply")
     match node:
         case ast.Constant(int() | float() as number) if abs(number) < 3e38:
@@ -123,7 +123,7 @@ def _as_c(term: Term, number: str, variable: str) -> str:
             return f"(-{parts[0]})"
         case "if":
             return "({} ? {} : {})".format(*parts)
-        case "**" if term.operands[1].number in (2, 3) and len(parts[0]) < MOST_CHARACTERS:
+        case "**" if term.operands[1].number in (2, 3) and len(parts[0]) < MAX_CHARACTERS:
             return f"({' * '.join([parts[0]] * int(term.operands[1].number))})"
         case "**":
             return f"fn_pow({', '.join(parts)})"
@@ -146,8 +146,8 @@ class Formula:
     @cached_property
     def term(self) -> Term:
         try:
-            if len(self.text) > MOST_CHARACTERS:
-                raise SyntaxError(f"it is longer than {MOST_CHARACTERS} characters")
+            if len(self.text) > MAX_CHARACTERS:
+                raise SyntaxError(f"it is longer than {MAX_CHARACTERS} characters")
             return _term(ast.parse(self.text.strip(), mode="eval").body, 0)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             reason = getattr(error, "msg", error)

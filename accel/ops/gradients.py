@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from accel.backends.launch import KernelShape, Launch
-from accel.ops.convolve import Correlate
-from accel.ops.dense import Outer, gpu_gradient_launches
+from accel.ops.convolve import ConvWeightGradient
+from accel.ops.dense import WeightGradient, gpu_gradient_launches
 from accel.ops.operation import Op
 from accel.ops.reduce import adding_launches
 
@@ -13,17 +13,17 @@ from accel.ops.reduce import adding_launches
 class Gradients(Op):
     """Operations of which none reads or writes what another writes."""
 
-    parts: tuple[Outer | Correlate, ...]
+    parts: tuple[WeightGradient | ConvWeightGradient, ...]
 
     def run(self) -> None:
         for part in self.parts:
             part.run()
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        outers = [part for part in self.parts if isinstance(part, Outer)]
+        outers = [part for part in self.parts if isinstance(part, WeightGradient)]
         launches, sums = gpu_gradient_launches(shape, outers)
         for part in self.parts:
-            if isinstance(part, Correlate):
+            if isinstance(part, ConvWeightGradient):
                 launch, more = part.summing(shape)
                 launches, sums = [*launches, launch], sums + more
         return launches + adding_launches(shape, sums)

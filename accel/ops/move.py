@@ -8,7 +8,7 @@ import numpy as np
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Tensor
 from accel.ops.operation import Op
-from accel.ops.sample import Dice
+from accel.ops.sample import RngKey
 from accel.ops.window import Pair, as_maps
 
 
@@ -19,7 +19,7 @@ class Move(Op):
     Each row moves by up to `most` more pixels each way, at random; `sign` -1 reverses that.
     """
 
-    dice: Dice
+    rng: RngKey
     input: Tensor
     output: Tensor
     input_size: Pair
@@ -32,12 +32,12 @@ class Move(Op):
     def reversed(self, delta: Tensor, gradient: Tensor, accumulate: bool) -> "Move":
         """The move that carries a gradient back."""
         sizes = self.output_size, self.input_size
-        back = Move(self.dice, delta, gradient, *sizes, (-self.corner[0], -self.corner[1]))
+        back = Move(self.rng, delta, gradient, *sizes, (-self.corner[0], -self.corner[1]))
         return replace(back, most=self.most, sign=-self.sign, accumulate=accumulate)
 
     def run(self) -> None:
         out, maps = as_maps(self.output, self.output_size), as_maps(self.input, self.input_size)
-        bits, moved = self.dice.bits(self.output.rows), maps
+        bits, moved = self.rng.bits(self.output.rows), maps
         for axis, own in enumerate((bits & 0xFFFF, bits >> 16)):
             shifts = self.corner[axis] + self.sign * (
                 (own % (2 * self.most + 1)).astype(int) - self.most
@@ -54,10 +54,10 @@ class Move(Op):
         out[...] = out + moved if self.accumulate else moved
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        output, dice = self.output, self.dice
+        output, rng = self.output, self.rng
         channels = output.features // math.prod(self.output_size)
         sizes = [output.blocks, output.step_blocks, channels, *self.input_size, *self.output_size]
-        moves = [*self.corner, self.most, self.sign, self.accumulate, dice.purpose]
+        moves = [*self.corner, self.most, self.sign, self.accumulate, rng.purpose]
         items = output.members * output.blocks * channels * self.output_size[0]
-        arguments: list[Argument] = [*sizes, *moves, dice.clock, dice.keys, self.input, output]
+        arguments: list[Argument] = [*sizes, *moves, rng.clock, rng.keys, self.input, output]
         return [shape.over_items("move", items, arguments)]

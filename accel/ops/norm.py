@@ -7,7 +7,7 @@ import numpy as np
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
 from accel.ops.clock import Time
-from accel.ops.epilogue import Finishing
+from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
 from accel.ops.reduce import adding_launches, partial_sums
 
@@ -66,7 +66,7 @@ class Moments(Op):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standardise(Finishing):
+class BatchNormOp(WithEpilogue):
     """output = scale * (input - mean) / sqrt(variance + epsilon) + shift, for each channel.
 
     With `moments` it uses the batch's own, and moves `mean` and `variance` towards them.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accel.backends.launch import Argument, KernelShape, Launch
-from accel.ops.dense import Product
+from accel.ops.dense import MatMul
 from accel.ops.loss import Score
 from accel.ops.operation import Op
 
@@ -16,9 +16,9 @@ GROUP_ROWS, GROUP_SIZE = 8, 256
 class OutputLayer(Op):
     """Three operations, each of which is too small to repay a launch of its own."""
 
-    forward: Product
+    forward: MatMul
     score: Score
-    backward: Product
+    backward: MatMul
 
     def run(self) -> None:
         for part in (self.forward, self.score, self.backward):
@@ -53,7 +53,7 @@ class OutputLayer(Op):
 
 
 def _joined(forward: Op, score: Op, backward: Op) -> OutputLayer | None:
-    if not (isinstance(forward, Product) and isinstance(backward, Product)):
+    if not (isinstance(forward, MatMul) and isinstance(backward, MatMul)):
         return None
     if not isinstance(score, Score) or score.groups > 1 or score.size != score.sums.features:
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Tensor
-from accel.ops.epilogue import Finishing
+from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
 from accel.ops.window import Window, as_maps
 
@@ -51,7 +51,7 @@ class Pool(Op):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unpool(Finishing):
+class Unpool(WithEpilogue):
     """Carry `delta` back through a `pool` that has run. Of equal maxima, the first gets it."""
 
     pool: Pool

@@ -6,10 +6,10 @@ import numpy as np
 
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
-from accel.ops.dense import Product
+from accel.ops.dense import MatMul
 from accel.ops.operation import Op
 
-MOST_DIRECT_INPUTS = 8
+MAX_DIRECT_INPUTS = 8
 """With so few inputs, centres can be too close for a product to tell apart in float32."""
 FARTHEST = 40.0
 """A bell stops falling at e^-40, so that no product of two is denormal, and slow."""
@@ -36,13 +36,13 @@ class Centres:
 
     @property
     def direct(self) -> bool:
-        return self.points.shape[0] <= MOST_DIRECT_INPUTS
+        return self.points.shape[0] <= MAX_DIRECT_INPUTS
 
     def radial(
         self, x: Tensor, output: Tensor, gaussian: bool = True, scale: Tensor | None = None
     ) -> list[Op]:
         """After `CentreTerms`: the operations that end in `Radial`."""
-        product = Product(input=x, weights=self.weights, bias=self.bias, output=output)
+        product = MatMul(input=x, weights=self.weights, bias=self.bias, output=output)
         finish = Radial(self, x, output, gaussian, scale)
         return [finish] if self.direct else [product, finish]
 

@@ -13,7 +13,7 @@ from accel.randomness import fold, gaussian, unit
 
 
 @dataclass(frozen=True)
-class Dice:
+class RngKey:
     """A source of random numbers that changes with each member, step and purpose."""
 
     clock: Array
@@ -34,7 +34,7 @@ class Sample(Op):
     """
 
     formula: Formula
-    dice: Dice
+    rng: RngKey
     input: Tensor
     output: Tensor
     amount: float = 0.0
@@ -42,7 +42,7 @@ class Sample(Op):
 
     def run(self) -> None:
         out = self.output.data
-        bits = self.dice.bits(out[0].size).reshape(out.shape)
+        bits = self.rng.bits(out[0].size).reshape(out.shape)
         draws = {
             name: draw(bits)
             for name, draw in (("u", unit), ("n", gaussian))
@@ -52,13 +52,13 @@ class Sample(Op):
         out[...] = out + result if self.accumulate else result
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        output, dice = self.output, self.dice
+        output, rng = self.output, self.rng
         span, runs = shape.span(output.blocks * output.features)
         sizes = [span, output.blocks, output.step_blocks, output.features, output.rows]
         launch = shape.over_items(
             "sample",
             output.members * runs,
-            [*sizes, dice.purpose, float(self.amount), dice.clock, dice.keys, self.input, output],
+            [*sizes, rng.purpose, float(self.amount), rng.clock, rng.keys, self.input, output],
             NORMAL="n" in self.formula.variables,
             ACCUMULATE=self.accumulate,
             formula=self.formula.c(),

@@ -10,7 +10,7 @@ from typing import Any
 
 from accel.backends.launch import Argument, KernelShape, Launch
 from accel.backends.memory import Tensor, even_tile
-from accel.ops.dense import Outer, Product
+from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.gradients import Gradients
 from accel.ops.last_step import LastStep
 from accel.ops.operation import Op
@@ -25,7 +25,7 @@ MAX_SIZE = 32
 class SmallRecur(Op):
     """The inputs' product, the steps, and the copy of all states or the last one to `output`."""
 
-    product: Product
+    product: MatMul
     recur: Recur
     emit: Copy | LastStep
     lengths: Tensor
@@ -84,8 +84,8 @@ class SmallRecurBack(Op):
     delta: Tensor
     spread: LastStep | None
     back: RecurBack
-    input_outer: Outer
-    state_outer: Outer
+    input_outer: WeightGradient
+    state_outer: WeightGradient
     keeps_deltas: bool
 
     def _parts(self) -> list[Op]:

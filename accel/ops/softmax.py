@@ -10,7 +10,7 @@ from accel.ops.operation import Op
 
 
 @dataclass(frozen=True)
-class Normalise(Op):
+class SoftmaxOp(Op):
     """output = softmax(input), over each of `groups` runs of `size` features from `start`.
 
     Given `delta`, the gradient at a softmax's values `input`, the output is the gradient before.

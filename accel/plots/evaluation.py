@@ -10,13 +10,13 @@ from accel.models.scores import confusion, target_runs
 from accel.plots.canvas import figure, show_image
 
 MISTAKES = (4, 6)
-MOST_LABELLED = 25
+MAX_LABELLED = 25
 
 
 def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
     axes.imshow(np.sqrt(counts), cmap="Blues")
     axes.set(xlabel="predicted", ylabel="true")
-    if len(labels) <= MOST_LABELLED:
+    if len(labels) <= MAX_LABELLED:
         axes.set_xticks(range(len(labels)), labels, rotation=45 * (max(map(len, labels)) > 3))
         axes.set_yticks(range(len(labels)), labels)
         for row, column in np.argwhere(counts):

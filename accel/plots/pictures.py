@@ -11,8 +11,8 @@ from accel.models.coded import flat_values
 from accel.plots.canvas import figure, show_image
 
 SHOWN = 12
-MOST_PICTURED = 1024
-MOST_CHARTED_COLUMNS = 16
+MAX_PICTURED = 1024
+MAX_CHARTED_COLUMNS = 16
 
 
 def _sheet(images: np.ndarray, across: int) -> np.ndarray:
@@ -33,7 +33,7 @@ def plot_images(path: PathLike, images: np.ndarray) -> None:
 
 def plot_columns(path: PathLike, columns: Sequence[tuple[str, Any]]) -> None:
     """A histogram of each of the first columns of a table."""
-    columns = columns[:MOST_CHARTED_COLUMNS]
+    columns = columns[:MAX_CHARTED_COLUMNS]
     across = math.ceil(math.sqrt(len(columns)))
     down = math.ceil(len(columns) / across)
     with figure(path, 2.8 * across, 2.2 * down) as drawn:

@@ -12,15 +12,15 @@ from accel.backends.cpu import CpuDevice
 from accel.errors import AccelError
 from accel.files import check_writable
 from accel.models.neurons import NeuronGraph
-from accel.ops.descent import MOST_EPOCHS, Descent
-from accel.ops.rprop import Rprop
+from accel.optim.restarts import MAX_EPOCHS, RestartRule
+from accel.optim.rprop import Rprop
 from accel.rpn.options import COSTS, FUNCTIONS, Options, splitter
 from accel.rpn.patterns import lines_of, read_patterns
 from accel.search.bouncers import LatticeBouncer, UniformBouncer
-from accel.search.choosing import with_members
-from accel.search.engine import Engine, on_device
+from accel.search.decay_trial import with_members
+from accel.search.driver import Engine, on_device
 from accel.search.job import Job
-from accel.search.ledger import Ledger, Stop
+from accel.search.state import SearchState, Stop
 
 NOT_CONVERGED = 3
 POLISH_EPOCHS = 150
@@ -64,7 +64,7 @@ def _graph(options: Options) -> NeuronGraph:
     return graph
 
 
-def _descent(options: Options, weights: int) -> Descent:
+def _descent(options: Options, weights: int) -> RestartRule:
     values = options.parameters
     for name, holds, rule in (
         ("BLM_RDCE", values["BLM_RDCE"] > 1, "above 1"),
@@ -76,29 +76,31 @@ def _descent(options: Options, weights: int) -> Descent:
         if not holds:
             raise AccelError(f"-P {name}={values[name]:g}: it must be {rule}")
     factor = values["DW_FACTOR"]
-    return Descent(
+    return RestartRule(
         Rprop("rprop-", factor, 1 / factor, values["MIN_STEP"], values["MAX_STEP"]),
         first_step=1.0,
-        epochs=min(options.epochs, MOST_EPOCHS),
-        patience=min(options.trail * weights, MOST_EPOCHS),
+        epochs=min(options.epochs, MAX_EPOCHS),
+        patience=min(options.trail * weights, MAX_EPOCHS),
         tolerance=values["LMD_PTRN"],
         target=options.target,
     )
 
 
-def _polished(job: Job, ledger: Ledger) -> None:
+def _polished(job: Job, state: SearchState) -> None:
     """Go on from the best minimum in float64, whose floor float32 cannot tell from its sides."""
     if job.net.sequence and len(job.rows) > 100:  # numpy would take the rows one by one
         return
-    best = ledger.kept
+    best = state.kept
     descent = replace(job.descent, rule=Rprop(), first_step=1e-4, epochs=POLISH_EPOCHS, patience=0)
     again = replace(job, descent=descent, bouncer=lambda *_: best.weights)
     found = (
-        Engine(on_device(CpuDevice(np.float64))).run(again, Ledger(job.net.size, 1, Stop(1))).kept
+        Engine(on_device(CpuDevice(np.float64)))
+        .run(again, SearchState(job.net.size, 1, Stop(1)))
+        .kept
     )
     if len(found):
-        ledger.kept, ledger.best = replace(found, restarts=best.restarts), float(found.errors[0])
-        ledger.epochs += int(found.epochs[0])
+        state.kept, state.best = replace(found, restarts=best.restarts), float(found.errors[0])
+        state.epochs += int(found.epochs[0])
 
 
 def settings_lines(options: Options) -> list[str]:
@@ -168,18 +170,18 @@ def learn(options: Options, read_line: Callable[[int], str]) -> int:
     job = Job(model.net, model.loss, rows, descent, options.seed, bouncer, error_scale=scale)
     device = select_device(options.backend, options.device)
     _log.info("using %s", device)
-    ledger = Engine(on_device(device)).run(job, Ledger(job.net.size, 1, _stop(options, job)))
+    state = Engine(on_device(device)).run(job, SearchState(job.net.size, 1, _stop(options, job)))
 
-    found_minimum = options.best_minimum and len(ledger.kept)
-    if ledger.reason == "interrupted" and not found_minimum:
+    found_minimum = options.best_minimum and len(state.kept)
+    if state.reason == "interrupted" and not found_minimum:
         raise KeyboardInterrupt
-    if not found_minimum and ledger.reason != "target":
-        epochs = options.epochs if ledger.reason == "epochs" else ledger.epochs
-        print(f"Rpnn could not converge for {epochs} epochs (err: {ledger.best:.6g}) - not saving")
+    if not found_minimum and state.reason != "target":
+        epochs = options.epochs if state.reason == "epochs" else state.epochs
+        print(f"Rpnn could not converge for {epochs} epochs (err: {state.best:.6g}) - not saving")
         return NOT_CONVERGED
-    if ledger.reason in ("goal", "restarts"):
-        _polished(job, ledger)
-    best = with_members(model, ledger.kept)
+    if state.reason in ("goal", "restarts"):
+        _polished(job, state)
+    best = with_members(model, state.kept)
     best.about = {"rows": len(rows), "rpn": shown | {"separators": options.separators}}
     best.save(options.save_to)
     outcome = (
@@ -187,7 +189,7 @@ def learn(options: Options, read_line: Callable[[int], str]) -> int:
         if found_minimum
         else "has converged at epoch"
     )
-    print(f"Rpnn {outcome} {ledger.epochs} with error: {ledger.best:.6g}")
-    if ledger.reason == "interrupted":
+    print(f"Rpnn {outcome} {state.epochs} with error: {state.best:.6g}")
+    if state.reason == "interrupted":
         raise KeyboardInterrupt
     return 0

@@ -10,7 +10,7 @@ from accel.data import Codec, Column, Rows, Target
 from accel.data.cells import listing
 from accel.errors import DataError
 
-MOST_LINE_CHARACTERS = 1 << 24
+MAX_LINE_CHARACTERS = 1 << 24
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 Range = tuple[float, float]
@@ -22,10 +22,10 @@ def lines_of(
     """The number and the values of each line that has any, as soon as it arrives."""
     number = 0
     try:
-        while line := read_line(MOST_LINE_CHARACTERS):
+        while line := read_line(MAX_LINE_CHARACTERS):
             number += 1
-            if len(line) == MOST_LINE_CHARACTERS:
-                raise DataError(f"line {number} is over {MOST_LINE_CHARACTERS:,} characters long")
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise DataError(f"line {number} is over {MAX_LINE_CHARACTERS:,} characters long")
             if values := split(line):
                 yield number, values
     except UnicodeError:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from accel.layers import Net
+from accel.graph.net import Net
 from accel.randomness import permutation, restart_keys, seed_key, uniform
 
 Bouncer = Callable[[Net, int, np.ndarray], np.ndarray]

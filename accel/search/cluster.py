@@ -17,7 +17,7 @@ from accel.backends.device import Device
 from accel.backends.memory import ceil_div
 from accel.errors import AccelError, BackendError, require
 from accel.search.job import Job
-from accel.search.outcomes import Outcomes
+from accel.search.results import RestartResults
 from accel.search.runner import Runner
 
 CONNECT_SECONDS = 10
@@ -25,7 +25,7 @@ WORKER_SECONDS = 60
 """How long a search waits on a cluster that has no worker."""
 RANGE_SECONDS = 2.0
 FIRST_RANGE = 64
-MOST_RANGE_WEIGHTS = 1 << 22
+MAX_RANGE_WEIGHTS = 1 << 22
 
 _worker_lock = threading.Lock()
 
@@ -47,7 +47,7 @@ class Placement:
         return select_device(self.backend, self.indices[number % len(self.indices)])
 
 
-def _run_range(job: Job, placement: Placement, restarts: range) -> tuple[Outcomes, float]:
+def _run_range(job: Job, placement: Placement, restarts: range) -> tuple[RestartResults, float]:
     """On a worker: a range's outcomes and seconds. The rows stay on its device for the next."""
     worker = _dask().get_worker()
     if worker.nanny:  # which sets OMP_NUM_THREADS to 1, expecting a task on each of the threads
@@ -102,33 +102,33 @@ class _Ranges:
         )[0]
         self._pending = deque((own, self._task(own, own.start)) for own, _ in self._pending)
 
-    def poll(self) -> Outcomes:
+    def poll(self) -> RestartResults:
         try:
             self._submit()
             if not self._pending:
                 time.sleep(0.1)
-                return Outcomes.none(self._size)
+                return RestartResults.none(self._size)
             oldest = self._pending[0][1]
             outcomes, seconds = oldest.result(timeout=CONNECT_SECONDS if oldest.done() else 0.1)
         except TimeoutError:
-            return Outcomes.none(self._size)
+            return RestartResults.none(self._size)
         except concurrent.futures.CancelledError:
             if self._client.status != "running":
                 raise BackendError("the connection to the scheduler was lost") from None
             self._send_again()
-            return Outcomes.none(self._size)
+            return RestartResults.none(self._size)
         except (OSError, _dask().KilledWorker) as error:
             raise BackendError(f"the cluster failed: {error}") from error
         self._pending.popleft()
         paced = int(len(outcomes) * RANGE_SECONDS / seconds) // FIRST_RANGE * FIRST_RANGE
         self._length = max(
-            FIRST_RANGE, min(paced, 8 * self._length, MOST_RANGE_WEIGHTS // self._size)
+            FIRST_RANGE, min(paced, 8 * self._length, MAX_RANGE_WEIGHTS // self._size)
         )
         self.begun = True
         return outcomes
 
-    def close(self) -> Outcomes:
-        finished = Outcomes.none(self._size)
+    def close(self) -> RestartResults:
+        finished = RestartResults.none(self._size)
         with suppress(OSError, concurrent.futures.CancelledError):
             for _, future in self._pending:
                 if future.status == "finished":

@@ -7,12 +7,13 @@ import numpy as np
 
 from accel.data import Rows
 from accel.errors import AccelError, DataError
-from accel.layers import Net
-from accel.layers.feed import step_weights
-from accel.layers.layer import between, shape_text
+from accel.graph.loader import step_weights
+from accel.graph.net import Net
+from accel.layers.layer import shape_text
 from accel.ops.costs import Loss
-from accel.ops.descent import HUGE, RUNNING, Descent, Status
+from accel.optim.restarts import HUGE, RUNNING, RestartRule, Status
 from accel.search.bouncers import Bouncer, scaled_bouncer
+from accel.validation import check_float
 
 NO_FOLD = -1
 
@@ -29,7 +30,7 @@ class Job:
     net: Net
     loss: Loss
     rows: Rows
-    descent: Descent = field(default_factory=Descent)
+    descent: RestartRule = field(default_factory=RestartRule)
     seed: int = 0
     bouncer: Bouncer = scaled_bouncer
     cells: Sequence[tuple[float, int]] = ((0.0, NO_FOLD),)
@@ -42,7 +43,7 @@ class Job:
         if not self.net.slots or any(slot.rate != 1 for slot in self.net.slots.values()):
             raise AccelError("a search takes neither batch normalisation nor a node's own rate")
         for decay, _ in self.cells:
-            between("weight decay", decay, 0, HUGE)
+            check_float("weight decay", decay, 0, HUGE)
 
     def row_weights(self) -> np.ndarray:
         """[rows], with a mean of 1."""

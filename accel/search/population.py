@@ -11,13 +11,13 @@ from accel.backends.memory import Array, Memory, Tensor, ceil_div, round_up
 from accel.data import Rows
 from accel.fused import epochs as fused
 from accel.fused.wiring import Wiring, wiring_of
-from accel.layers.feed import Feed, steps_of
-from accel.layers.plan import Plan
+from accel.graph.loader import BatchLoader, steps_of
+from accel.graph.plan import Plan
 from accel.ops.costs import objectives
-from accel.ops.descent import HUGE, Descend, Status
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.reduce import Copy, Total, clear
+from accel.optim.restarts import HUGE, RestartStep, Status
 from accel.search.job import NO_FOLD, Job
 
 LAYERED_ROWS = 512
@@ -60,7 +60,7 @@ class FusedPopulation(Population):
         for head, objective in zip(wiring.heads, objectives(wiring.heads, job.loss), strict=True):
             for _ in range(head.groups):
                 scoring.append((objective, start, start := start + head.size // head.groups))
-        operation = fused.Epochs(
+        operation = fused.FusedEpochs(
             wiring,
             scoring,
             job.descent,
@@ -139,12 +139,12 @@ class LayeredPopulation(Population):
             (rows.weight, plan.row_weights),
             (folds, row_folds),
         ]
-        self._feed = Feed(plan, rows, scored=False, extras=extras)
-        self.parts = self._feed.epoch_steps
+        self._loader = BatchLoader(plan, rows, scored=False, extras=extras)
+        self.parts = self._loader.epoch_steps
         operands = {"w": plan.row_weights, "f": row_folds, "m": self._left_out}
         self._batch = device.record(
             [
-                *self._feed.operations,
+                *self._loader.operations,
                 Elementwise(Formula("0 if f == m else w"), operands, kept),
                 *plan.forward(scored=True),
                 *plan.score(job.loss, row_weights=kept),
@@ -154,8 +154,8 @@ class LayeredPopulation(Population):
         )
         decayed = sum(slot.parameter.size for slot in net.slots.values() if slot.parameter.decayed)
         arrays = job.descent, self.status, cost, total, (weights, best, steps_taken, signs), decayed
-        self._begin = device.record([Descend(*arrays, beginning=True)])
-        ending = [Total(plan.totals, cost), Descend(*arrays), clear(plan.totals), clear(total)]
+        self._begin = device.record([RestartStep(*arrays, beginning=True)])
+        ending = [Total(plan.totals, cost), RestartStep(*arrays), clear(plan.totals), clear(total)]
         self._end = device.record(ending)
         self._left_out.write(NO_FOLD)
 
@@ -167,9 +167,9 @@ class LayeredPopulation(Population):
     def advance(self, epochs: int, first: int, end: int) -> None:
         if first == 0:
             self._begin()
-        self._feed.seek(first)
+        self._loader.seek(first)
         for _ in range(epochs):
-            self._feed.run(self._batch, end - first)
+            self._loader.run(self._batch, end - first)
             if end == self.parts:
                 self._end()
 

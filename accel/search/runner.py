@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from accel.backends.device import Device
-from accel.ops.descent import FAILED, FINISHED, HUGE, IDLE, RUNNING, Status
+from accel.optim.restarts import FAILED, FINISHED, HUGE, IDLE, RUNNING, Status
 from accel.search.job import Job
-from accel.search.outcomes import Outcomes
 from accel.search.population import make_population
+from accel.search.results import RestartResults
 
 LAUNCH_SECONDS = 0.1
 LEAD = 32
@@ -23,10 +23,10 @@ class Source(Protocol):
     begun: bool
     """Whether `poll` or `close` has had anything to give yet."""
 
-    def poll(self) -> Outcomes:
+    def poll(self) -> RestartResults:
         """Work for a moment. Gives the next restarts in order, perhaps none."""
 
-    def close(self) -> Outcomes:
+    def close(self) -> RestartResults:
         """Stop. Gives the best so far of any restarts that were not handed on."""
 
 
@@ -59,7 +59,7 @@ class Runner:
         """Take on another range, once the last is finished."""
         self._next = self._due = restarts.start
         self._stop = restarts.stop
-        self._waiting = Outcomes.none(self._job.net.size)
+        self._waiting = RestartResults.none(self._job.net.size)
         self._spare = self._waiting.weights
 
     def _make_spares(self, count: int) -> None:
@@ -97,19 +97,19 @@ class Runner:
         pace = epochs * (end - first) * LAUNCH_SECONDS / (time.perf_counter() - started)
         self._part, self._pace = end % population.parts, max(1, min(int(pace), 8 * self._pace))
 
-    def _outcomes(self, slots: np.ndarray) -> Outcomes:
+    def _outcomes(self, slots: np.ndarray) -> RestartResults:
         status = self._status[slots]
         errors = np.where(
             status[:, Status.STATE] == FAILED, np.inf, status[:, Status.BEST].astype(float)
         )
-        return Outcomes(
+        return RestartResults(
             self._in_slot[slots],
             errors,
             status[:, Status.EPOCH].astype(np.int64),
             self._best[slots],
         )
 
-    def poll(self) -> Outcomes:
+    def poll(self) -> RestartResults:
         if self._part == 0:
             self._refill()
         was_running = self._status[:, Status.STATE] == RUNNING
@@ -131,6 +131,6 @@ class Runner:
         self._waiting, self._due = waiting[order[ready:]], self._due + ready
         return waiting[order[:ready]]
 
-    def close(self) -> Outcomes:
+    def close(self) -> RestartResults:
         begun = (self._status[:, Status.STATE] == RUNNING) & (self._status[:, Status.EPOCH] > 0)
         return self._waiting + self._outcomes(np.flatnonzero(begun))

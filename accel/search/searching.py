@@ -12,12 +12,12 @@ from accel.backends.cpu import CpuDevice
 from accel.data import Rows
 from accel.errors import AccelError, DivergedError
 from accel.models.model import Model
-from accel.search.choosing import FEWEST_ROWS, Trial, with_members
-from accel.search.engine import Engine, Sourcing, on_device
+from accel.search.decay_trial import MIN_ROWS, Trial, with_members
+from accel.search.driver import Engine, StartRestarts, on_device
 from accel.search.job import NO_FOLD, Job
-from accel.search.ledger import Ledger, Stop
-from accel.search.outcomes import Outcomes
+from accel.search.results import RestartResults
 from accel.search.settings import Search
+from accel.search.state import SearchState, Stop
 from accel.training.checkpoints import Checkpoint, Checkpointing, Interrupted
 
 TRIAL, FINAL = "trial.", "final."
@@ -37,7 +37,7 @@ class Found:
     """
 
     model: Model
-    ledger: Ledger
+    state: SearchState
     ranking: list[dict[str, Any]]
     summary: dict[str, Any] = field(default_factory=dict)
 
@@ -52,7 +52,7 @@ class _Searcher:
         identity: Callable[[], dict[str, Any]],
     ) -> None:
         self.model, self.job, self.engine = model, job, engine
-        self.ledgers: dict[str, Ledger] = {}
+        self.states: dict[str, SearchState] = {}
         self._saved: dict[str, np.ndarray] = {}
         self._checkpoint = checkpointing and Checkpoint(checkpointing, model, identity())
         self._regular, self._written = bool(checkpointing and checkpointing.regular), 0.0
@@ -60,15 +60,15 @@ class _Searcher:
             self._saved = self._checkpoint.read()[1]
         engine.on_pause = self._pause
 
-    def _pause(self, ledger: Ledger, stopping: bool) -> None:
+    def _pause(self, state: SearchState, stopping: bool) -> None:
         if not self._checkpoint:
             return
         due = self._checkpoint.is_due() and abs(self.seconds - self._written) >= CHECKPOINT_SECONDS
-        if due or ledger.reason == "interrupted" or (stopping and self._regular):
+        if due or state.reason == "interrupted" or (stopping and self._regular):
             arrays = {
-                k: v for name, own in self.ledgers.items() for k, v in own.arrays(name).items()
+                k: v for name, own in self.states.items() for k, v in own.arrays(name).items()
             }
-            best = ledger.kept.best(ledger.keep if FINAL in self.ledgers else 1)
+            best = state.kept.best(state.keep if FINAL in self.states else 1)
             self._checkpoint.write(
                 with_members(self.model, best) if len(best) else self.model, {}, arrays
             )
@@ -76,17 +76,17 @@ class _Searcher:
 
     @property
     def seconds(self) -> float:
-        return sum(ledger.seconds for ledger in self.ledgers.values())
+        return sum(state.seconds for state in self.states.values())
 
-    def run(self, name: str, job: Job, keep: int, stop: Stop, first: int = 0) -> Ledger:
-        ledger = self.ledgers[name] = Ledger(job.net.size, keep, stop)
+    def run(self, name: str, job: Job, keep: int, stop: Stop, first: int = 0) -> SearchState:
+        state = self.states[name] = SearchState(job.net.size, keep, stop)
         if self._checkpoint and f"{name}counts" in self._saved:
             with self._checkpoint.restoring():
-                ledger.restore(self._saved, name)
+                state.restore(self._saved, name)
         # A trial that the time cut short stays so, or the chosen decay could change.
         if name == TRIAL and f"{FINAL}counts" in self._saved:
-            return ledger
-        return self.engine.run(job, ledger, first)
+            return state
+        return self.engine.run(job, state, first)
 
 
 def _identity(
@@ -112,12 +112,12 @@ def _holds_out(
     rows: Rows, model: Model, settings: Search, validation: Rows | None, wanted: bool
 ) -> bool:
     if settings.replay is not None:
-        if wanted and len(rows) >= FEWEST_ROWS and len(settings.decays(True)) > 1:
+        if wanted and len(rows) >= MIN_ROWS and len(settings.decays(True)) > 1:
             raise AccelError("to replay a restart, give its --weight-decay, or --validation 0")
         return False
     if validation or not wanted:
         return bool(validation)
-    if model.net.sequence or len(rows) < max(FEWEST_ROWS, settings.folds):
+    if model.net.sequence or len(rows) < max(MIN_ROWS, settings.folds):
         _log.info(
             "no rows can be held out of these %d, so the lowest training error wins", len(rows)
         )
@@ -126,8 +126,8 @@ def _holds_out(
 
 
 def _cut_short(
-    trial: Trial, found: Outcomes, ranking: list[dict[str, Any]], keep: int
-) -> tuple[Outcomes, float]:
+    trial: Trial, found: RestartResults, ranking: list[dict[str, Any]], keep: int
+) -> tuple[RestartResults, float]:
     """The best nets of a trial that Ctrl-C ended, and their decay."""
     if not len(found):
         raise Interrupted
@@ -147,9 +147,9 @@ def search_net(
     *,
     validation: Rows | None = None,
     cross_validate: bool = True,
-    sourcing: Sourcing | None = None,
+    sourcing: StartRestarts | None = None,
     checkpointing: Checkpointing | None = None,
-    on_progress: Callable[[Ledger], None] | None = None,
+    on_progress: Callable[[SearchState], None] | None = None,
 ) -> Found:
     """Search restarts of a model's design; its own weights play no part.
 
@@ -177,23 +177,23 @@ def search_net(
     if holds_out:
         trial = Trial.of(job, model, decays, settings.folds, validation)
         half = stop.seconds and stop.seconds / 2
-        ledger = searcher.run(TRIAL, trial.job, trial.restarts, Stop(trial.restarts, half))
+        state = searcher.run(TRIAL, trial.job, trial.restarts, Stop(trial.restarts, half))
         # A few small nets on a few rows: compiling a kernel would take longer than numpy does.
         scorer = model.copy([0])
         scorer.backend = CpuDevice()
-        ranking = trial.ranking(scorer, ledger.kept, keep)
+        ranking = trial.ranking(scorer, state.kept, keep)
         decay = ranking[0]["weight_decay"] if ranking else decay
-        if ledger.reason == "interrupted":
-            kept, decay = _cut_short(trial, ledger.kept, ranking, keep)
-        elif not ranking and len(ledger.kept):
+        if state.reason == "interrupted":
+            kept, decay = _cut_short(trial, state.kept, ranking, keep)
+        elif not ranking and len(state.kept):
             _log.warning("time ran out before any weight decay was scored; using %g", decay)
     if kept is None:
         left = stop.seconds and max(stop.seconds - searcher.seconds, 0)
         final = replace(job, cells=[(decay, NO_FOLD)])
-        ledger = searcher.run(FINAL, final, keep, replace(stop, seconds=left), settings.replay or 0)
-        kept = ledger.kept
+        state = searcher.run(FINAL, final, keep, replace(stop, seconds=left), settings.replay or 0)
+        kept = state.kept
     if not len(kept):
-        if ledger.reason == "interrupted":
+        if state.reason == "interrupted":
             raise Interrupted
         raise DivergedError(
             "training diverged in every restart, and nothing was saved.\n"
@@ -204,23 +204,23 @@ def search_net(
     best.about |= {
         "rows": len(rows),
         "search": {
-            "restarts": ledger.restarts,
+            "restarts": state.restarts,
             "weight_decay": decay,
             "epochs": job.descent.epochs,
         },
     }
     summary = {
         "epochs": job.descent.epochs,
-        "restarts": ledger.restarts,
-        "failed": ledger.failed,
-        "net_epochs": sum(own.epochs for own in searcher.ledgers.values()),
+        "restarts": state.restarts,
+        "failed": state.failed,
+        "net_epochs": sum(own.epochs for own in searcher.states.values()),
         "best_restart": int(kept.restarts[0]),
         "best_error": float(kept.errors[0]),
         "members": len(kept),
         "weight_decay": decay,
-        "stopped_by": ledger.reason,
+        "stopped_by": state.reason,
         "compile_seconds": engine.compile_seconds,
         "train_seconds": searcher.seconds,
         "cross_validation": ranking[0] if ranking and not validation else None,
     }
-    return Found(best, ledger, ranking, summary)
+    return Found(best, state, ranking, summary)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from accel.errors import AccelError
-from accel.layers.layer import between, whole
-from accel.ops.descent import HUGE, Descent
-from accel.ops.rprop import Rprop
+from accel.optim.restarts import HUGE, RestartRule
+from accel.optim.rprop import Rprop
 from accel.search.bouncers import Bouncer, scaled_bouncer
-from accel.search.ledger import MOST_RESTARTS, Stop
+from accel.search.state import MAX_RESTARTS, Stop
+from accel.validation import check_float, check_int
 
 DECAYS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
-USUAL_WORK = 6e10
+DEFAULT_WORK = 6e10
 """Restarts x epochs x rows x weights in a search of the usual length."""
 
 
@@ -22,7 +22,7 @@ class Search:
     """What is left as None depends on whether rows are held out, as they are by default.
 
     restarts, time, target_error, goal: when to stop; see `Stop`.
-    epochs, patience: when one restart ends; see `Descent`.
+    epochs, patience: when one restart ends; see `RestartRule`.
     keep: how many of the best nets to average: 16, or 1 with nothing held out.
     weight_decay: one value, or several to choose from.
     lr: Rprop's first step.
@@ -58,11 +58,11 @@ class Search:
         }
         for name, floor in least.items():
             if getattr(self, name) is not None:
-                whole(name, getattr(self, name), floor)
+                check_int(name, getattr(self, name), floor)
         for decay in self.decays(True):
-            between("weight decay", decay, 0, HUGE)
-        if (self.replay or 0) >= MOST_RESTARTS:
-            raise AccelError(f"restarts are numbered below {MOST_RESTARTS:,}")
+            check_float("weight decay", decay, 0, HUGE)
+        if (self.replay or 0) >= MAX_RESTARTS:
+            raise AccelError(f"restarts are numbered below {MAX_RESTARTS:,}")
         self.descent(True)
         self.stop(1, 1, 1)
 
@@ -72,13 +72,13 @@ class Search:
             return DECAYS if choosing else (0.0,)
         return tuple(np.ravel(self.weight_decay).tolist())
 
-    def descent(self, choosing: bool) -> Descent:
+    def descent(self, choosing: bool) -> RestartRule:
         """How one restart runs."""
         rule = self.optimizer
         if not isinstance(rule, Rprop):
             rule = Rprop() if rule == "rprop" else Rprop(rule)
         target = -HUGE if self.target_error is None else self.target_error
-        return Descent(
+        return RestartRule(
             rule, self.lr, self.epochs or (300 if choosing else 1000), self.patience, target=target
         )
 
@@ -86,6 +86,6 @@ class Search:
         """When to stop. The usual number of restarts depends on the work, never on the device."""
         restarts = 1 if self.replay is not None else self.restarts
         if restarts is None and self.time is None and self.goal is None:
-            restarts = int(np.clip(USUAL_WORK / (rows * size * epochs) // 64 * 64, 64, 2048))
+            restarts = int(np.clip(DEFAULT_WORK / (rows * size * epochs) // 64 * 64, 64, 2048))
             restarts *= 1 if self.target_error is None else 64
         return Stop(restarts, self.time, self.target_error, self.goal)

@@ -20,12 +20,12 @@ from accel.families.sweep import Sweep, ranked_row
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
 from accel.search.cluster import Cluster
-from accel.search.ledger import Ledger
 from accel.search.searching import Found, search_net
 from accel.search.settings import Search
+from accel.search.state import SearchState
 from accel.training.checkpoints import Checkpointing, Interrupted
 
-USUAL_HIDDEN = (16,)
+DEFAULT_HIDDEN = (16,)
 NUMPY_WORK = 2e9
 """Up to this many multiply-adds, numpy scores a model sooner than kernels compile."""
 
@@ -46,7 +46,7 @@ def _swept(
         except DivergedError:
             table.append(ranked_row(design, None))
             continue
-        if trials[-1].ledger.reason == "interrupted":
+        if trials[-1].state.reason == "interrupted":
             raise Interrupted
         table += [
             ranked_row(design | {"weight_decay": s["weight_decay"]}, s) for s in trials[-1].ranking
@@ -75,7 +75,7 @@ def search_table(
     reading: ReadOptions = DEFAULTS,
     backend: str | Device | Cluster | None = None,
     checkpointing: Checkpointing | None = None,
-    on_progress: Callable[[Ledger], None] | None = None,
+    on_progress: Callable[[SearchState], None] | None = None,
     **settings: Any,
 ) -> Found:
     """Read `data`, search restarts of a dense net on it, and score the kept nets.
@@ -90,7 +90,7 @@ def search_table(
     device = CpuDevice() if isinstance(backend, Cluster) else select_device(backend)
     where = cluster or device
     logging.getLogger("accel").info("using %s", where)
-    family = Mlp(activation, output, loss, hidden=USUAL_HIDDEN if hidden is None else hidden)
+    family = Mlp(activation, output, loss, hidden=DEFAULT_HIDDEN if hidden is None else hidden)
     train = data if y is None and weight is None else (data, y, weight)
     sources = Sources(train, validation, test, reading, class_weight)
     if grid and sources.share == 0:

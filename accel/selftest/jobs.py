@@ -12,17 +12,17 @@ import numpy as np
 from accel import layers as L
 from accel.backends.device import Device
 from accel.data import Rows
-from accel.layers import Net, Node
+from accel.families.rbf.centres import lloyd
+from accel.families.rbf.least_squares import moments
+from accel.graph.net import Net, Node
 from accel.models.model import Model
 from accel.ops.costs import Loss
-from accel.ops.descent import Descent
-from accel.ops.rprop import Rprop
+from accel.optim.restarts import RestartRule
+from accel.optim.rprop import Rprop
 from accel.search.job import Job
-from accel.search.outcomes import Outcomes
+from accel.search.results import RestartResults
 from accel.search.runner import Runner
-from accel.training.centres import lloyd
-from accel.training.gradient_check import Probe
-from accel.training.least_squares import moments
+from accel.training.gradient_check import GradientProbe
 from accel.training.loop import train
 from accel.training.recipe import Recipe
 from accel.training.stream import Stream
@@ -53,7 +53,7 @@ def model_and_rows(
 def gradients(net: Net, rows: int, device: Device, **options: Any) -> Results:
     """The gradient of each tensor of parameters that learns, and the loss."""
     model, data = model_and_rows(net, rows, **options)
-    probe = Probe(model, data, device)
+    probe = GradientProbe(model, data, device)
     whole = probe.gradients(model.weights)
     tensors = [whole[:, slot.span] for slot in net.slots.values() if slot.rate]
     return [*tensors, probe.losses(model.weights)]
@@ -88,7 +88,7 @@ def streamed(device: Device) -> Results:
     return [model.weights - start]
 
 
-def descended(job: Job, device: Device, restarts: range, **options: Any) -> Outcomes:
+def descended(job: Job, device: Device, restarts: range, **options: Any) -> RestartResults:
     """The outcomes of a range of restarts."""
     runner = Runner(job, device, restarts, **options)
     outcomes = runner.poll()
@@ -100,7 +100,7 @@ def descended(job: Job, device: Device, restarts: range, **options: Any) -> Outc
 def searched(net: Net, rows: int, device: Device, **options: Any) -> Results:
     """Four epochs of three restarts, with weight decay and folds."""
     model, data = model_and_rows(net, rows)
-    descent = Descent(Rprop("irprop+"), first_step=0.1, epochs=4)
+    descent = RestartRule(Rprop("irprop+"), first_step=0.1, epochs=4)
     job = Job(net, model.loss, data, descent, cells=[(0.01, 1), (0, -1)], folds=np.arange(rows) % 3)
     outcomes = descended(job, device, range(3), slots=2, **options)
     return [outcomes.errors, outcomes.weights]

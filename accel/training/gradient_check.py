@@ -10,8 +10,8 @@ from accel.backends.cpu import CpuDevice
 from accel.backends.device import Device
 from accel.backends.memory import Memory
 from accel.data import Rows
-from accel.layers.feed import Feed, steps_of
-from accel.layers.plan import Plan
+from accel.graph.loader import BatchLoader, steps_of
+from accel.graph.plan import Plan
 from accel.models.model import Model
 from accel.ops.reduce import clear
 from accel.training.trainer import scoring, summed_totals
@@ -38,7 +38,7 @@ class GradientCheck:
         return self.passed
 
 
-class Probe:
+class GradientProbe:
     """The loss and gradient of all `rows` as one training batch, at any weights."""
 
     def __init__(self, model: Model, rows: Rows, device: Device, truncate: int = 0) -> None:
@@ -48,16 +48,16 @@ class Probe:
             model.net, weights, len(rows), steps, training=True, truncate=truncate
         )
         plan.keys.write(model.keys[:, None])
-        self._feed = Feed(plan, rows)
-        scored = [clear(plan.totals), *self._feed.operations, *scoring(model, plan, rows)]
+        self._loader = BatchLoader(plan, rows)
+        scored = [clear(plan.totals), *self._loader.operations, *scoring(model, plan, rows)]
         self._forward, self._backward = device.record(scored), device.record(plan.backward())
 
     def losses(self, weights: np.ndarray) -> np.ndarray:
         """[members]. Dropout and noise are the same at every call."""
         self._plan.weights.write(weights)
-        self._feed.seek(0)
-        self._feed.run(self._forward, 1)
-        return summed_totals(self._plan) / self._feed.rows
+        self._loader.seek(0)
+        self._loader.run(self._forward, 1)
+        return summed_totals(self._plan) / self._loader.rows
 
     def gradients(self, weights: np.ndarray) -> np.ndarray:
         """[members, net.size]."""
@@ -85,8 +85,8 @@ def check_gradients(
     jitter = random.uniform(-1e-3, 1e-3, model.weights.shape)
     weights = (model.weights + jitter).astype(np.float32).astype(np.float64)
     device = select_device(backend or model.backend)
-    computed = Probe(model, rows, device).gradients(weights)
-    exact = Probe(model, rows, CpuDevice(np.float64))
+    computed = GradientProbe(model, rows, device).gradients(weights)
+    exact = GradientProbe(model, rows, CpuDevice(np.float64))
     differences, largest = {}, 1e-12
     for name, slot in model.net.slots.items():
         if not slot.rate:

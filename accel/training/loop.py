@@ -11,7 +11,7 @@ import numpy as np
 
 from accel.data.rows import Rows, on_host
 from accel.models.model import Model
-from accel.ops.rprop import Rprop
+from accel.optim.rprop import Rprop
 from accel.training.checkpoints import Checkpoint, Checkpointing, Interrupted, held_interrupt
 from accel.training.history import History
 from accel.training.recipe import Recipe
@@ -104,7 +104,7 @@ class _Run:
 
     def advance(self) -> bool:
         """Train for a slice of time. Says whether a hook has ended the run."""
-        trainer, history, feed = self.trainer, self.history, self.trainer.feed
+        trainer, history, loader = self.trainer, self.history, self.trainer.loader
         steps = min(self.slice_steps, trainer.steps_left_in_epoch)
         started = time.perf_counter()
         losses = trainer.run(steps)
@@ -113,13 +113,15 @@ class _Run:
         self.slice_steps = max(1, min(int(steps * SLICE_SECONDS / took), 16 * self.slice_steps))
         if trainer.step == 1 and not isinstance(trainer.recipe.rule, Rprop):
             history.first_losses[:] = np.maximum(np.abs(losses), 1)
-        ended = trainer.step == feed.total_steps and self.validator is None
+        ended = trainer.step == loader.total_steps and self.validator is None
         history.drop(self.exploded(losses, LAST_EXPLOSION if ended else EXPLOSION))
         if self.hooks.on_progress:
-            epochs, loss = feed.total_steps // feed.epoch_steps, losses[~history.failed].mean()
-            now = Progress(trainer.step, feed.total_steps, history.epochs + 1, epochs, float(loss))
+            epochs, loss = loader.total_steps // loader.epoch_steps, losses[~history.failed].mean()
+            now = Progress(
+                trainer.step, loader.total_steps, history.epochs + 1, epochs, float(loss)
+            )
             self.hooks.on_progress(now)
-        return trainer.step % feed.epoch_steps == 0 and self.end_epoch(losses)
+        return trainer.step % loader.epoch_steps == 0 and self.end_epoch(losses)
 
     def end_epoch(self, losses: np.ndarray) -> bool:
         history, where = self.history, self.hooks.checkpointing
@@ -128,7 +130,7 @@ class _Run:
         if self.validator:
             history.note_validation(self.validator.losses(), self.trainer.weights.read())
         ended = bool(self.hooks.after_epoch and self.hooks.after_epoch(history))
-        last = ended or self.trainer.step == self.trainer.feed.total_steps
+        last = ended or self.trainer.step == self.trainer.loader.total_steps
         # A run that is on its way to diverging must not replace the last good checkpoint.
         sound = not self.exploded(losses, LAST_EXPLOSION).all()
         if where and where.regular and sound and (last or self.checkpoint().is_due()):
@@ -155,7 +157,7 @@ def run(trainer: Trainer, validation: Rows | None = None, hooks: Hooks = NO_HOOK
     """
     running = _Run(trainer, validation, hooks)
     with held_interrupt() as interrupt:
-        while trainer.step < trainer.feed.total_steps and not running.advance():
+        while trainer.step < trainer.loader.total_steps and not running.advance():
             if interrupt.is_set():
                 if hooks.checkpointing:
                     running.save()

@@ -2,11 +2,11 @@
 
 from itertools import groupby
 
-from accel.layers.plan import Plan
+from accel.graph.plan import Plan
 from accel.ops.operation import Op
 from accel.ops.reduce import ClipNorm, Copy, Total
-from accel.ops.rprop import IF_WORSE, Rprop
-from accel.ops.update import SCHEDULES, Update
+from accel.optim.rprop import IF_WORSE, Rprop
+from accel.optim.update import SCHEDULES, Update
 from accel.training.recipe import Recipe
 
 

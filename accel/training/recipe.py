@@ -9,10 +9,10 @@ import numpy as np
 
 from accel.backends.memory import ceil_div
 from accel.errors import AccelError, choose
-from accel.layers.layer import between, whole
-from accel.ops.rprop import VARIANTS, Rprop
-from accel.ops.rules import Adagrad, Adam, Momentum, Rule
-from accel.ops.update import SCHEDULES
+from accel.optim.rprop import VARIANTS, Rprop
+from accel.optim.rules import Adagrad, Adam, Momentum, Rule
+from accel.optim.update import SCHEDULES
+from accel.validation import check_float, check_int
 
 OPTIMIZERS: dict[str, Callable[..., Rule]] = {
     "adam": Adam,
@@ -61,15 +61,15 @@ class Recipe:
     def __post_init__(self) -> None:
         for name, given in (("lr", self.lr), ("weight decay", self.weight_decay)):
             for value in np.ravel(given).tolist() if given is not None else ():
-                if between(name, value, 0, 1e38) == 0 and name == "lr":
+                if check_float(name, value, 0, 1e38) == 0 and name == "lr":
                     raise AccelError("lr must be above 0")
-        between("clip", self.clip, 0)
-        whole("truncate", self.truncate, 0)
-        whole("the seed", self.seed, 0)
+        check_float("clip", self.clip, 0)
+        check_int("truncate", self.truncate, 0)
+        check_int("the seed", self.seed, 0)
         if self.epochs is not None:
-            whole("epochs", self.epochs)
+            check_int("epochs", self.epochs)
         if self.batch is not None:
-            whole("batch", self.batch, 0)
+            check_int("batch", self.batch, 0)
         if self.schedule is not None:
             choose("schedule", self.schedule, SCHEDULES)
         if isinstance(self.rule, Rprop) and self.schedule not in (None, "constant"):
@@ -86,7 +86,7 @@ class Recipe:
         rule = given if isinstance(given, Rule) else choose("optimizer", given, OPTIMIZERS)()
         if self.momentum is None:
             return rule
-        momentum = between("momentum", self.momentum, 0, 1)
+        momentum = check_float("momentum", self.momentum, 0, 1)
         if isinstance(rule, Momentum):
             return replace(rule, momentum=momentum)
         if isinstance(rule, Adam):

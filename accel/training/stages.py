@@ -11,8 +11,9 @@ import numpy as np
 from accel.backends.device import Device
 from accel.data import Rows
 from accel.errors import AccelError, DivergedError
-from accel.layers import Dense, Net
-from accel.layers.description import describe_net
+from accel.graph.net import Net
+from accel.graph.serialisation import describe_net
+from accel.layers import Dense
 from accel.models import file
 from accel.models.model import Model
 from accel.training import loop

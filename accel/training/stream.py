@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from accel.errors import AccelError, DivergedError
-from accel.layers.plan import Plan
+from accel.graph.plan import Plan
 from accel.models.model import Model
 from accel.models.stepper import Stepper
 from accel.ops.clock import Tick, Time
 from accel.ops.reduce import Copy
-from accel.ops.rprop import Rprop
+from accel.optim.rprop import Rprop
 from accel.training.optimizer import Optimizer
 from accel.training.recipe import Recipe
 
-USUAL_TRUNCATE = 16
+DEFAULT_TRUNCATE = 16
 
 
 class _Learner:
@@ -24,7 +24,7 @@ class _Learner:
     def __init__(self, model: Model, live: Plan, recipe: Recipe) -> None:
         if not model.net.timed[model.net.output]:
             raise AccelError("to learn from a stream, a net must give an output at every step")
-        steps, self._model = recipe.truncate or USUAL_TRUNCATE, model
+        steps, self._model = recipe.truncate or DEFAULT_TRUNCATE, model
         self.plan = plan = Plan(model.net, live.weights, live.rows, steps, training=True)
         self.inputs = np.zeros((steps, plan.input.features, live.rows), np.float32)
         self.targets = np.full((steps, plan.output.features, live.rows), np.nan, np.float32)

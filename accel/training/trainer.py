@@ -9,8 +9,8 @@ from accel.backends.device import Device
 from accel.backends.memory import Array, Memory
 from accel.data import Rows
 from accel.errors import DataError
-from accel.layers.feed import Feed, steps_of
-from accel.layers.plan import Plan
+from accel.graph.loader import BatchLoader, steps_of
+from accel.graph.plan import Plan
 from accel.models.inference import forward_plan
 from accel.models.model import Model
 from accel.ops.operation import Op
@@ -64,7 +64,7 @@ class Trainer:
         )
         step = self.gradient_operations()
         self.optimizer = Optimizer(plan, recipe)
-        self.feed = Feed(
+        self.loader = BatchLoader(
             plan,
             rows,
             shuffle=recipe.shuffle,
@@ -72,7 +72,7 @@ class Trainer:
             epochs=recipe.epochs,
             most_bytes=most_bytes,
         )
-        self._step = device.record_loop(self.feed.operations + step + self.optimizer.operations)
+        self._step = device.record_loop(self.loader.operations + step + self.optimizer.operations)
         self._clear_totals = device.record([clear(plan.totals)])
         self._earlier_costs = np.zeros(model.members)
         plan.keys.write(model.keys[:, None])
@@ -88,8 +88,8 @@ class Trainer:
 
     def _rehearse(self) -> None:
         """Drivers finish compiling at the first launch. Take a step, and forget it."""
-        self.feed.run_loop(self._step, 1)
-        self.feed.seek(0)
+        self.loader.run_loop(self._step, 1)
+        self.loader.seek(0)
         self._clear_totals()
         for array in self.optimizer.state.values():
             array.write(0)
@@ -97,20 +97,20 @@ class Trainer:
     @property
     def step(self) -> int:
         """The steps taken, over all epochs."""
-        return self.feed.step
+        return self.loader.step
 
     @property
     def steps_left_in_epoch(self) -> int:
-        return self.feed.epoch_steps - self.step % self.feed.epoch_steps
+        return self.loader.epoch_steps - self.step % self.loader.epoch_steps
 
     def run(self, steps: int) -> np.ndarray:
         """Take steps, within one epoch. Gives each member's mean loss over the epoch so far."""
-        if self.step % self.feed.epoch_steps == 0:
+        if self.step % self.loader.epoch_steps == 0:
             self._clear_totals()
             self._earlier_costs[:] = 0
-        self.feed.run_loop(self._step, steps)
+        self.loader.run_loop(self._step, steps)
         costs = self._earlier_costs + summed_totals(self.plan)
-        return costs / self.feed.batch_rows(self.step - 1).stop
+        return costs / self.loader.batch_rows(self.step - 1).stop
 
     def run_epoch(self) -> np.ndarray:
         """Finish the epoch. Gives each member's mean loss."""
@@ -130,7 +130,7 @@ class Trainer:
             array.write(state[name])
         self._clear_totals()
         self._earlier_costs[:] = state["costs"]
-        self.feed.seek(int(state["step"][0]))
+        self.loader.seek(int(state["step"][0]))
 
 
 class Validator:
@@ -140,13 +140,13 @@ class Validator:
         device, rows = weights.memory.device, model.plan_rows(rows)
         self._plan = plan = forward_plan(model.net, weights, rows)
         operations = scoring(model, plan, rows)
-        self._feed = Feed(plan, rows)
-        self._step = device.record(self._feed.operations + operations)
+        self._loader = BatchLoader(plan, rows)
+        self._step = device.record(self._loader.operations + operations)
         self._clear_totals = device.record([clear(plan.totals)])
 
     def losses(self) -> np.ndarray:
         """Each member's mean loss."""
         self._clear_totals()
-        self._feed.seek(0)
-        self._feed.run(self._step, self._feed.epoch_steps)
-        return summed_totals(self._plan) / self._feed.rows
+        self._loader.seek(0)
+        self._loader.run(self._step, self._loader.epoch_steps)
+        return summed_totals(self._plan) / self._loader.rows

@@ -10,15 +10,15 @@ from accel.backends.device import Device
 from accel.backends.memory import Array, Memory, Tensor
 from accel.data import Rows
 from accel.errors import AccelError, choose
-from accel.layers.feed import step_weights, steps_of
+from accel.graph.loader import step_weights, steps_of
+from accel.graph.net import INPUT
+from accel.graph.plan import Plan
 from accel.layers.layer import shape_text
-from accel.layers.net import INPUT
-from accel.layers.plan import Plan
 from accel.models.arrays import net_targets
 from accel.models.model import Model
 from accel.ops.clock import Time
 from accel.ops.reduce import Copy, clear
-from accel.ops.rprop import Rprop
+from accel.optim.rprop import Rprop
 from accel.training.optimizer import Optimizer
 from accel.training.recipe import Recipe
 from accel.training.trainer import summed_totals
@@ -30,7 +30,7 @@ class _Passes:
     def __init__(self, plan: Plan, model: Model, total: Array) -> None:
         record, self.plan = plan.memory.device.record, plan
         plan.keys.write(model.keys[:, None])
-        self.stages = [record(plan.stage_forward(stage)) for stage in plan.net.stages]
+        self.groups = [record(plan.group_forward(stage)) for stage in plan.net.groups]
         adding = [Copy(plan.gradients, total, keep=1.0)]
         self.from_gradient = record(plan.backward(scored=False) + adding)
         # The loss needs the last sums, which the output function has overwritten. Making them
@@ -42,7 +42,7 @@ class _Passes:
         kept = [(plan.output, outputs), (plan.weights, weights)]
         self.from_loss = record(
             [Copy(live, spare) for live, spare in kept]
-            + plan.stage_forward(plan.net.stages[-1], scored=True)
+            + plan.group_forward(plan.net.groups[-1], scored=True)
             + [clear(plan.totals), *plan.score(model.loss), *plan.backward(), *adding]
             + [Copy(spare, live) for live, spare in kept]
         )
@@ -126,7 +126,7 @@ class Workbench:
         """Run again what comes after a node, as after `set_activation`."""
         net = self.model.net
         choose("node", name, net.shapes)
-        for stage, program in zip(net.stages, self._now.stages, strict=True):
+        for stage, program in zip(net.groups, self._now.groups, strict=True):
             first = stage.nodes[0].name
             if name in net.ancestors(first) and name not in [node.name for node in stage.nodes]:
                 program()

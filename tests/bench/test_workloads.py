@@ -11,7 +11,8 @@ from accel.bench.suite import peak_of
 from accel.bench.work import training_flops
 from accel.bench.workloads import WORKLOADS, select
 from accel.data import read
-from accel.layers import GRU, Conv, Dense, MaxPool, Net
+from accel.graph.net import Net
+from accel.layers import GRU, Conv, Dense, MaxPool
 from support import EXACT, open_device, same
 
 

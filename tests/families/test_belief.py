@@ -9,8 +9,8 @@ from PIL import Image
 import accel
 from accel import AccelError, Checkpointing, Hooks, Recipe
 from accel.data import Rows
+from accel.families.belief.contrastive import RbmTrainer
 from accel.training.checkpoints import Interrupted
-from accel.training.contrastive import RbmTrainer
 from support import EXACT, normal, same
 
 CONVOLUTIONAL = """

@@ -6,9 +6,9 @@ from sklearn.linear_model import Ridge
 import accel
 from accel import AccelError, Model, Net
 from accel.data import Rows
+from accel.families.rbf import centres
+from accel.families.rbf.least_squares import fit_outputs
 from accel.layers import Rbf
-from accel.training import centres
-from accel.training.least_squares import fit_outputs
 from support import EXACT, normal, same
 
 

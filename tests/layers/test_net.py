@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from accel import AccelError, Net, Node
 from accel import layers as L
-from accel.layers.description import describe_net, read_net, read_toml
+from accel.graph.serialisation import describe_net, read_net, read_toml
 from accel.layers.layer import KINDS
 from workloads import NETS
 
@@ -45,7 +45,7 @@ def test_a_delay_of_the_wrong_size_is_refused():
 
 def test_nodes_may_be_listed_in_any_order():
     nodes = [Node("c", L.Dense(1), "b"), Node("a", L.Dense(3), "input"), Node("b", L.Dense(2), "a")]
-    assert [stage.nodes[0].name for stage in Net(4, nodes, output="c").stages] == ["a", "b", "c"]
+    assert [stage.nodes[0].name for stage in Net(4, nodes, output="c").groups] == ["a", "b", "c"]
 
 
 def test_the_strided_example_has_its_published_shapes():

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from accel import AccelError, NeuronGraph, check_gradients, custom_function
 from accel.fused.wiring import wiring_of
-from accel.ops.descent import Descent
 from accel.ops.functions import function_of
+from accel.optim.restarts import RestartRule
 from accel.search.job import Job
 from accel.selftest.jobs import descended
 from support import EXACT, normal, same
@@ -65,7 +65,7 @@ def fused_equals_layered(graph, device, rows):
         model.net,
         "mse",
         data,
-        Descent(first_step=0.1, epochs=5),
+        RestartRule(first_step=0.1, epochs=5),
         bouncer=lambda n, _, r: normal(9, n.size)[r],
     )
     fused, layered = descended(job, device, range(3)), descended(job, EXACT, range(3), layered=True)

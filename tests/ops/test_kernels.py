@@ -11,7 +11,7 @@ from accel.layers import Dense, Flatten
 from accel.models.inference import forward_plan
 from accel.ops.panels import Panels
 from accel.selftest.jobs import model_and_rows
-from accel.training.gradient_check import Probe
+from accel.training.gradient_check import GradientProbe
 from accel.training.trainer import Trainer
 from support import CUDA, EXACT, emulated_cuda, launches_of, normal, open_device, same
 from workloads import LARGE_WORKLOADS, NETS, WORKLOADS
@@ -43,7 +43,7 @@ def test_a_member_does_not_depend_on_its_company(name, device):
     for members in (1, 34):
         model, data = model_and_rows(net, rows, members)
         model.weights[:] = model_and_rows(net, rows, 1)[0].weights
-        results.append(Probe(model, data, device).gradients(model.weights)[0])
+        results.append(GradientProbe(model, data, device).gradients(model.weights)[0])
     assert np.array_equal(*results)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from accel.cli.rpn import main
 from accel.rpn import learning
 from accel.rpn.options import parse
-from accel.search.engine import on_device
+from accel.search.driver import on_device
 from support import finished, open_device, python
 
 XOR = "0 0 0\n0 1 1\n1 0 1\n1 1 0\n"

@@ -7,15 +7,15 @@ import pytest
 from accel import AccelError, DrawnBouncer, LatticeBouncer, Model, Net
 from accel.fused.epochs import SUMMED_ROWS
 from accel.layers import Dense
-from accel.ops.descent import Descent
-from accel.ops.rprop import VARIANTS, Rprop
+from accel.optim.restarts import RestartRule
+from accel.optim.rprop import VARIANTS, Rprop
 from accel.search import runner
-from accel.search.choosing import with_members
-from accel.search.engine import Engine, on_device
+from accel.search.decay_trial import with_members
+from accel.search.driver import Engine, on_device
 from accel.search.job import Job
-from accel.search.ledger import Ledger, Stop
-from accel.search.outcomes import Outcomes
 from accel.search.population import FusedPopulation, LayeredPopulation, make_population
+from accel.search.results import RestartResults
+from accel.search.state import SearchState, Stop
 from accel.selftest.jobs import descended
 from support import EXACT, blobs, same
 
@@ -29,7 +29,7 @@ def job_of(rows=40, **descent):
         MODEL.net,
         "ce",
         MODEL.rows(x / 3, y),
-        Descent(**{"epochs": 60, "patience": 4, "tolerance": 0.02} | descent),
+        RestartRule(**{"epochs": 60, "patience": 4, "tolerance": 0.02} | descent),
     )
 
 
@@ -94,11 +94,11 @@ def test_a_restart_that_turns_nan_is_counted_and_cannot_win(device):
     def first_is_bad(net, seed, restarts):
         return np.where(restarts[:, None] == 0, np.nan, job_of().starting_weights(restarts))
 
-    ledger = Engine(on_device(device)).run(
-        replace(job_of(), bouncer=first_is_bad), Ledger(MODEL.net.size, 8, Stop(8))
+    state = Engine(on_device(device)).run(
+        replace(job_of(), bouncer=first_is_bad), SearchState(MODEL.net.size, 8, Stop(8))
     )
-    assert ledger.failed == 1 and sorted(ledger.kept.restarts) == list(range(1, 8))
-    assert ledger.best == descended(job_of(), device, range(1, 8)).errors.min()
+    assert state.failed == 1 and sorted(state.kept.restarts) == list(range(1, 8))
+    assert state.best == descended(job_of(), device, range(1, 8)).errors.min()
 
 
 def test_a_flat_trail_ends_a_restart():
@@ -113,14 +113,14 @@ def test_a_flat_trail_ends_a_restart():
 
 
 def entered(stop, errors, epochs=10):
-    ledger, count = Ledger(1, 2, stop), len(errors)
-    results = Outcomes(
+    state, count = SearchState(1, 2, stop), len(errors)
+    results = RestartResults(
         np.arange(count), np.array(errors, float), np.full(count, epochs), np.zeros((count, 1))
     )
     for start in range(0, count, 3):
-        if not ledger.reason:
-            ledger.enter(results[start : start + 3])
-    return ledger.reason, ledger.restarts, ledger.kept.restarts.tolist()
+        if not state.reason:
+            state.enter(results[start : start + 3])
+    return state.reason, state.restarts, state.kept.restarts.tolist()
 
 
 def test_stopping_rules_read_results_in_order():
@@ -137,9 +137,12 @@ def test_stopping_rules_read_results_in_order():
 def test_memory_does_not_grow_with_the_restarts():
     def peak(restarts):
         model = Model(Net(1, [Dense(1)]))
-        job = Job(model.net, "mse", model.rows([0, 1], [1, 0]), Descent(epochs=1))
+        job = Job(model.net, "mse", model.rows([0, 1], [1, 0]), RestartRule(epochs=1))
         tracemalloc.start()
-        assert Engine(on_device(EXACT)).run(job, Ledger(2, 4, Stop(restarts))).restarts == restarts
+        assert (
+            Engine(on_device(EXACT)).run(job, SearchState(2, 4, Stop(restarts))).restarts
+            == restarts
+        )
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found

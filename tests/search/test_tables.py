@@ -89,13 +89,8 @@ def test_it_stops_at_a_time_or_a_target():
 
 @pytest.mark.parametrize("stage", [192, 24], ids=["choosing the decay", "searching"])
 def test_ctrl_c_keeps_the_best_so_far_and_resume_ends_as_if_unbroken(tmp_path, stage):
-    def ctrl_c(ledger):
-        if (
-            ledger.stop.restarts == stage
-            and ledger.restarts >= 8
-            and not ledger.reason
-            and not sent
-        ):
+    def ctrl_c(state):
+        if state.stop.restarts == stage and state.restarts >= 8 and not state.reason and not sent:
             sent.append(signal.raise_signal(signal.SIGINT))
 
     data, path, sent, options = blobs(), tmp_path / "c", [], QUICK | {"slots": 8, "epochs": 12}

@@ -93,7 +93,7 @@ def test_any_array_layout_gives_the_same_and_is_left_alone(device):
 def test_streamed_rows_train_as_resident_ones_do(device):
     model, recipe = classifier(), Recipe(epochs=2, batch=7)
     trainers = [Trainer(model, model.rows(X, Y), recipe, device, limit) for limit in (None, 600)]
-    assert [trainer.feed.streamed for trainer in trainers] == [False, True]
+    assert [trainer.loader.streamed for trainer in trainers] == [False, True]
     for trainer in trainers * 2:
         trainer.run_epoch()
     assert np.array_equal(*(trainer.weights.read() for trainer in trainers))

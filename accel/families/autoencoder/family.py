@@ -1,0 +1,105 @@
+"""Autoencoders: dense ones by their sizes, and any others from a TOML file."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from accel.errors import AccelError
+from accel.families.autoencoder.model import AutoencoderModel
+from accel.families.described import net_from_file, preceded
+from accel.families.family import Family, sizes, usual_rule
+from accel.families.inputs import coded_inputs
+from accel.families.problem import Problem
+from accel.files import PathLike
+from accel.graph.mirror import mirrors
+from accel.graph.net import Net, Node
+from accel.graph.serialisation import read_toml
+from accel.layers import Dense, Dropout, GaussianNoise
+from accel.models.coded import within_unit
+from accel.ops.costs import Loss
+from accel.ops.functions import Activation
+from accel.training.recipe import Recipe
+from accel.validation import check_float
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Coder(Family):
+    """noise: the deviation of Gaussian noise on the inputs. mask: the share of them set to zero."""
+
+    labelled = False
+
+    noise: float = 0.0
+    mask: float = 0.0
+    loss: Loss | None = None
+
+    def __post_init__(self) -> None:
+        check_float("--noise", self.noise, 0, 1e30)
+        check_float("--mask", self.mask, 0, 1)
+
+    @abstractmethod
+    def design(self, problem: Problem, pixels: bool) -> tuple[Net, str, Loss | None]:
+        """The net, the name of its code, and its usual loss. `pixels` lie from 0 to 1."""
+
+    def build(self, problem: Problem, **model: Any) -> AutoencoderModel:
+        unit = within_unit(coded_inputs(problem))
+        pixels = unit and bool(problem.codec.image_shape)
+        net, code, loss = self.design(problem, pixels)
+        if not unit and any(head.activation == "sigmoid" for head in net.heads):
+            raise AccelError("the scaled inputs do not lie from 0 to 1, so make the outputs linear")
+        if self.mask:
+            net = preceded(net, Node("masked", Dropout(self.mask, rescale=False)))
+        if self.noise:
+            net = preceded(net, Node("noisy", GaussianNoise(self.noise, clipped=pixels)))
+        return AutoencoderModel(net, self.loss or loss, code=code, codec=problem.codec, **model)
+
+
+@dataclass(frozen=True)
+class Autoencoder(_Coder):
+    """Dense layers of the `hidden` sizes, the last being the code, and their mirror image.
+
+    output: by default sigmoid, under cross-entropy, for pixels from 0 to 1; else linear.
+    tied: the decoder uses the encoder's weights, transposed.
+    """
+
+    hidden: Sequence[int] | None = None
+    activation: Activation = "relu"
+    code_activation: Activation = "linear"
+    output: Activation | None = None
+    tied: bool = False
+
+    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
+        # A shallow net can take twice Adam's usual steps.
+        shallow = self.hidden is None or len(sizes(self.hidden)) <= 2
+        bold = shallow and usual_rule(given)
+        return replace(Recipe(lr=0.01 if bold else None), **given)
+
+    def design(self, problem: Problem, pixels: bool) -> tuple[Net, str, Loss | None]:
+        shape = problem.codec.input_shape
+        usual = 256 if len(shape) > 1 else 64, min(max(math.prod(shape) // 3, 1), 30)
+        widths = sizes(usual if self.hidden is None else self.hidden)
+        if not widths:
+            raise AccelError("an autoencoder needs a code; give its size, as --hidden 30")
+        encoder = [
+            Node(f"dense{n}", Dense(w, self.activation)) for n, w in enumerate(widths[:-1], 1)
+        ]
+        encoder.append(Node("code", Dense(widths[-1], self.code_activation)))
+        output = self.output or ("sigmoid" if pixels else "linear")
+        decoder = mirrors(encoder, shape, output, [self.tied] * len(encoder))
+        return Net(shape, [*encoder, *decoder]), "code", "ce" if output == "sigmoid" else "mse"
+
+
+@dataclass(frozen=True)
+class DescribedAutoencoder(_Coder):
+    """The layers of a TOML file. Its code is the layer named "code", or else the first smallest."""
+
+    path: PathLike
+
+    def design(self, problem: Problem, pixels: bool) -> tuple[Net, str, Loss | None]:
+        described = read_toml(self.path)
+        net = net_from_file(self.path, described, problem.codec.input_shape)
+        learnt = [name for name in net.nodes if any(s.node == name for s in net.slots.values())]
+        later = [name for name in net.nodes if {name, *net.ancestors(name)}.intersection(learnt)]
+        smallest = min(later or net.nodes, key=lambda name: math.prod(net.shapes[name]))
+        return net, "code" if "code" in net.nodes else smallest, described.get("loss")

@@ -1,0 +1,192 @@
+"""A model that gives back its input, by way of a code."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accel.backends.memory import Memory
+from accel.data import Rows
+from accel.errors import AccelError, DataError
+from accel.graph.loader import step_weights
+from accel.graph.net import INPUT, Net
+from accel.graph.plan import Plan
+from accel.layers import Dropout, GaussianNoise
+from accel.layers.layer import shape_text
+from accel.models import inference, scores
+from accel.models.coded import flat_values, squared_errors
+from accel.models.model import Model
+from accel.ops.costs import Loss
+
+
+class AutoencoderModel(Model):
+    """`code` names the node that divides the encoder from the decoder.
+
+    Each member has a code of its own, so theirs lie side by side.
+    """
+
+    kind = "autoencoder"
+
+    def __init__(self, net: Net, loss: Loss | None = None, *, code: str, **model: Any) -> None:
+        super().__init__(net, loss, **model)
+        self.code, encoder = code, net.up_to(code)
+        if net.sequence or net.outputs != math.prod(net.input_shape):
+            raise AccelError(
+                f"an autoencoder must give back its input, {shape_text(net.input_shape)}, "
+                f"and layer {net.output!r} gives {shape_text(net.output_shape)}"
+            )
+        if not encoder.size or code == net.output:
+            raise AccelError(f"the code {code!r} needs weights before it and a layer after it")
+        hidden = {INPUT, *encoder.nodes} - {code}
+        for node in net.nodes.values():
+            if node.name not in encoder.nodes and hidden.intersection(node.inputs):
+                raise AccelError(f"layer {node.name!r} reads past the code {code!r}")
+
+    def settings(self) -> dict[str, Any]:
+        return {"code": self.code}
+
+    @property
+    def code_size(self) -> int:
+        """The numbers that `encode` gives for a row."""
+        return self.members * math.prod(self.net.shapes[self.code])
+
+    def rows(self, x: Any, y: Any = None, weight: Any = None, lengths: Any = None) -> Rows:
+        if y is not None:
+            raise DataError("the inputs of this model are its targets; leave y out")
+        return replace(super().rows(x, None, weight), y=None)
+
+    def in_units(self, values: np.ndarray) -> np.ndarray:
+        """[rows, features] of the net's numbers as the user's columns, or as images."""
+        if self.codec is None:
+            return values.reshape(-1, *self.net.input_shape)
+        return self.codec.decode_inputs(values)
+
+    def encode(self, x: Any) -> np.ndarray:
+        """[rows, code_size]."""
+        rows, encoder = self.rows(x), self.net.up_to(self.code)
+        weights = np.empty((self.members, encoder.size), np.float32)
+        for name, slot in encoder.slots.items():
+            weights[:, slot.span] = self.weights[:, self.net.slots[name].span]
+        if not len(rows):
+            return np.empty((0, self.code_size), np.float32)
+        batches = inference.member_outputs(encoder, weights, rows, self.device)
+        return np.concatenate([np.hstack(list(batch)) for batch in batches])
+
+    def _checked_codes(self, codes: ArrayLike) -> np.ndarray:
+        try:
+            with np.errstate(over="ignore"):
+                given = np.atleast_2d(np.asarray(codes, np.float32))
+        except (TypeError, ValueError) as error:
+            raise DataError(f"codes must be an array of numbers: {error}") from None
+        if given.shape[1:] != (self.code_size,) or not len(given) or not np.isfinite(given).all():
+            shape = shape_text(given.shape)
+            raise DataError(f"codes must be rows of {self.code_size} finite numbers, not {shape}")
+        return given.reshape(len(given), self.members, -1)
+
+    def decode(self, codes: ArrayLike) -> np.ndarray:
+        """What codes [rows, code_size] stand for, in the user's units."""
+        net, device, given = self.net, self.device, self._checked_codes(codes)
+        batch = inference.forward_batch(net, self.members, 1, len(given), device)
+        plan = Plan(net, Memory(device).holding(self.weights), batch)
+        encoder = net.up_to(self.code).nodes
+        groups = [group for group in net.groups if group.nodes[0].name not in encoder]
+        program = device.record([op for group in groups for op in plan.group_forward(group)])
+        parts = []
+        for start in range(0, len(given), batch):
+            some = given[start : start + batch]
+            padded = np.pad(some, [(0, batch - len(some)), (0, 0), (0, 0)])
+            plan.values[self.code].write(padded.transpose(1, 2, 0)[:, None])
+            program()
+            parts.append(plan.output.read()[:, 0, :, : len(some)].mean(axis=0).T)
+        return self.in_units(np.concatenate(parts))
+
+    def reconstruct(self, x: Any) -> np.ndarray:
+        """The rows after encoding and decoding, in the user's units."""
+        return self.in_units(self.outputs(x))
+
+    def predict(self, x: Any, lengths: Any = None) -> np.ndarray:
+        return self.reconstruct(x)
+
+    def _compared(self, rows: Rows, clean: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batch by batch, the outputs for `rows` and the inputs of `clean`."""
+        start = 0
+        for batch in self.member_outputs(rows):
+            outputs = batch.mean(axis=0)
+            yield outputs, flat_values(clean.x[start : start + len(outputs)])
+            start += len(outputs)
+
+    def errors(self, x: Any, clean: Any = None) -> np.ndarray:
+        """[rows]: each one's squared error, summed over its scaled values. Outliers' are large.
+
+        clean: the rows to compare with, if not `x` itself.
+        """
+        rows = self.rows(x)
+        wanted = rows if clean is None else self.rows(clean)
+        if not 0 < len(rows) == len(wanted):
+            raise DataError(f"cannot compare {len(rows)} rows with {len(wanted)}")
+        return np.concatenate([squared_errors(*pair) for pair in self._compared(rows, wanted)])
+
+    @property
+    def corruptions(self) -> list[GaussianNoise | Dropout]:
+        """The layers of noise that the inputs went through in training."""
+        found, name = [], INPUT
+        while isinstance((node := self.net.readers(name)[0]).layer, GaussianNoise | Dropout):
+            found.append(node.layer)
+            name = node.name
+        return found
+
+    def corrupted(self, x: Any, seed: int = 0) -> Rows:
+        """The rows, as the net's numbers, with noise like that of training."""
+        if not self.corruptions:
+            raise AccelError("this model was trained without --noise or --mask")
+        rows, random = self.rows(x), np.random.default_rng(seed)
+        values = np.array(flat_values(rows.x), np.float32)
+        for layer in self.corruptions:
+            if isinstance(layer, GaussianNoise):
+                values += layer.sigma * random.standard_normal(values.shape, np.float32)
+                if layer.clipped:
+                    np.clip(values, 0, 1, out=values)
+            else:
+                values *= random.random(values.shape, np.float32) >= layer.share
+                values /= 1 - layer.share * layer.rescale
+        return Rows(values.reshape(rows.x.shape))
+
+    def columns(self, values: np.ndarray) -> list[tuple[str, Any]]:
+        """Rows in the user's units as named columns."""
+        flat = values.reshape(len(values), -1)
+        names = self.codec.input_names if self.codec else ()
+        return list(zip(names or [f"x{n + 1}" for n in range(flat.shape[1])], flat.T, strict=True))
+
+    def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
+        if proba or spread:
+            raise AccelError("this model reconstructs its inputs; it has no --proba or --spread")
+        return self.columns(self.reconstruct(x))
+
+    def spread(self, x: Any, lengths: Any = None) -> np.ndarray:
+        raise AccelError("this model reconstructs its inputs, and has no spread")
+
+    def evaluate(self, x: Any, y: Any = None, lengths: Any = None) -> dict[str, Any]:
+        """`rows`, `loss` and `squared_error`, the mean of `errors`.
+
+        A denoising model also gives the error of `corrupted` rows before it and after it.
+        """
+        rows = self.rows(x, y)
+        weights, loss, error, start = step_weights(rows, 1)[:, 0], 0.0, 0.0, 0
+        for outputs, wanted in self._compared(rows, rows):
+            weight, start = weights[start : start + len(wanted)], start + len(wanted)
+            errors = squared_errors(outputs, wanted)
+            error += errors.sum()
+            if self.loss == "mse":
+                loss += weight @ errors / 2
+            elif weight.any():
+                batch = Rows(wanted, wanted, weight)
+                loss += weight.sum() * scores.mean_loss(self.net.heads, self.loss, outputs, batch)
+        totals = {"loss": loss, "squared_error": error}
+        if self.corruptions:
+            noisy = self.corrupted(rows)
+            totals["noisy_error"] = squared_errors(flat_values(noisy.x), flat_values(rows.x)).sum()
+            totals["denoised_error"] = self.errors(noisy, rows).sum()
+        return {"rows": len(rows)} | {key: float(t) / len(rows) for key, t in totals.items()}

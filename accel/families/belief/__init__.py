@@ -1,0 +1,1 @@
+"""Belief nets, and pretraining with Boltzmann machines."""

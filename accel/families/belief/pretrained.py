@@ -1,0 +1,168 @@
+"""Classifiers and autoencoders that start as a stack of Boltzmann machines."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from accel.data import Rows
+from accel.errors import AccelError, DataError
+from accel.families.autoencoder.model import AutoencoderModel
+from accel.families.belief import contrastive
+from accel.families.belief.boltzmann import BINARY, GAUSSIAN
+from accel.families.belief.family import chain_of
+from accel.families.belief.model import BeliefModel
+from accel.families.family import Family
+from accel.families.problem import Problem, Sources
+from accel.files import PathLike
+from accel.graph.mirror import back, mirror
+from accel.graph.net import Node
+from accel.layers import Dropout, GaussianNoise, RandomShift
+from accel.models.coded import within_unit
+from accel.models.file import load
+from accel.models.model import Model
+from accel.training.history import History
+from accel.training.loop import Hooks
+from accel.training.recipe import Recipe
+from accel.training.stages import Stage, parameters, run_stages
+from accel.validation import check_int
+
+
+def load_stack(source: PathLike | Model) -> BeliefModel:
+    """The belief net that `--pretrain` names."""
+    stack = source if isinstance(source, Model) else load(source)
+    if not isinstance(stack, BeliefModel):
+        raise AccelError("--pretrain takes a belief net; make one with --model belief")
+    return stack
+
+
+def _encoder(model: Model) -> list[Node]:
+    """The layers to pretrain, and those between them: up to the code, or below the outputs."""
+    if isinstance(model, AutoencoderModel):
+        chain = chain_of(model.net.up_to(model.code))
+    else:
+        chain = chain_of(model.net)
+        chain = chain[
+            : max((n for n, x in enumerate(chain) if contrastive.is_machine(x)), default=0)
+        ]
+    weighted = {slot.node for slot in model.net.slots.values()}
+    for node in chain:
+        if (node.name in weighted) != contrastive.is_machine(node) or node.layer.shares_with:
+            raise AccelError(f"--pretrain is for untied dense and conv layers, not {node.name!r}")
+    if not any(map(contrastive.is_machine, chain)):
+        raise AccelError("--pretrain needs a hidden layer to pretrain")
+    return [n for n in chain if not isinstance(n.layer, Dropout | GaussianNoise | RandomShift)]
+
+
+def _partners(model: Model, machines: list[Node]) -> dict[str, str]:
+    """For each layer of an autoencoder's encoder, the layer of the decoder that mirrors it."""
+    if not isinstance(model, AutoencoderModel):
+        return {}
+    net, partners = model.net, {}
+    encoder, weighted = net.up_to(model.code).nodes, {slot.node for slot in net.slots.values()}
+    decoder = [node for node in chain_of(net) if node.name in weighted - encoder.keys()]
+    for node, partner in zip(machines, reversed(decoder), strict=False):
+        twin = mirror(node, net.input_shapes(node)[0], BINARY, bool(partner.layer.shares_with))
+        ours, theirs = (n.layer.parameters(net.input_shapes(partner)) for n in (twin, partner))
+        if twin.layer.kind == partner.layer.kind and [p.shape for p in ours] == [
+            p.shape for p in theirs
+        ]:
+            partners[node.name] = partner.name
+    for node in decoder:
+        if node.name not in partners.values():
+            logging.getLogger("accel").warning(
+                "%s mirrors no layer, so it starts afresh", node.name
+            )
+    return partners
+
+
+@dataclass(frozen=True)
+class Pretrained(Family):
+    """The `tuned` family's net, with its hidden layers started without the targets.
+
+    stack: the belief net to start from. Without one, each layer trains for `epochs` as an RBM.
+    """
+
+    tuned: Family
+    stack: BeliefModel | None = None
+    epochs: int | None = None
+    gibbs: int = 1
+
+    def __post_init__(self) -> None:
+        contrastive.gibbs_steps(self.gibbs)
+        if self.epochs is not None:
+            check_int("the epochs of --pretrain", self.epochs)
+
+    def load(self, sources: Sources, seed: int) -> Problem:
+        problem = self.tuned.load(sources, seed)
+        if self.stack is None or self.stack.codec is None:
+            return problem
+        ours, theirs = problem.codec, self.stack.codec
+        if (ours.input_names, ours.image_shape) != (theirs.input_names, theirs.image_shape):
+            raise DataError(
+                "the belief net of --pretrain has other inputs than this data; "
+                "train it on the same ones, and leave the target out with --target"
+            )
+        # Its weights suit its own scaling.
+        return replace(
+            problem, codec=replace(ours, columns=theirs.columns, pixel_scale=theirs.pixel_scale)
+        )
+
+    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
+        return self.tuned.recipe(problem, given)
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        return self.tuned.build(problem, **model)
+
+    def _take_stack(self, stack: BeliefModel, model: Model, machines: list[Node]) -> None:
+        levels = [stack.net.nodes[name] for name in stack.levels]
+        if [node.layer for node in levels] != [node.layer for node in machines]:
+            raise AccelError(
+                "the hidden layers must be those of the belief net, which `accel inspect` shows; "
+                "leave out --hidden and --activation"
+            )
+        if stack.members not in (1, model.members):
+            raise AccelError(f"the belief net has {stack.members} members; give as many --members")
+        partners = _partners(model, machines)
+        names: dict[str, str] = {}
+        for level, node in zip(levels, machines, strict=True):
+            names |= {level.name: node.name, back(level.name): partners.get(node.name, "")}
+        for name, values in parameters(stack).items():
+            owner, _, parameter = name.rpartition(".")
+            if (slot := model.net.slots.get(f"{names[owner]}.{parameter}")) is not None:
+                if slot.parameter.shape != values.shape[1:]:
+                    raise AccelError(f"{slot.name} does not fit {name} of the belief net")
+                model.parameter(slot.name)[...] = values
+
+    def train(
+        self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks
+    ) -> History:
+        chain = _encoder(model)
+        machines = list(filter(contrastive.is_machine, chain))
+        known = rows
+        if rows.y is not None and (unlabelled := np.isnan(rows.y).all(axis=1)).any():
+            known = rows.take(~unlabelled)
+        if self.stack is not None:
+            self._take_stack(self.stack, model, machines)
+            return self.tuned.train(model, known, validation, recipe, hooks)
+        coder = isinstance(model, AutoencoderModel)
+        binary = model.net.heads[0].activation == BINARY if coder else within_unit(rows.x)
+        stages, start = contrastive.greedy_stages(
+            chain,
+            model.net.input_shape,
+            BINARY if binary else GAUSSIAN,
+            rows,
+            Recipe(epochs=self.epochs, weight_decay=contrastive.DEFAULT_DECAY, seed=recipe.seed),
+            self.gibbs,
+            _partners(model, machines),
+        )
+        stages.append(Stage("backpropagation", known, recipe))
+        return run_stages(model, stages, parameters(model) | start, validation, hooks)
+
+
+@dataclass(frozen=True)
+class PretrainedAutoencoder(Pretrained):
+    """The same for a family that needs no targets."""
+
+    labelled = False

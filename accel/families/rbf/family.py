@@ -1,0 +1,198 @@
+"""RBF nets: Gaussian units at chosen centres, then one layer of outputs."""
+
+import logging
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from accel.data import Codec, Rows, read_for
+from accel.errors import AccelError, DataError, unknown
+from accel.families.family import Family, output_layers, sizes, usual_rule
+from accel.families.inputs import coded_inputs
+from accel.families.problem import Problem, is_path
+from accel.families.rbf import centres as placing
+from accel.families.rbf.least_squares import MAX_CENTRES, best_widths, fit_outputs
+from accel.families.rbf.softmax_gain import one_epoch, sampled, sharpen, softmaxes
+from accel.graph.net import Net, Node
+from accel.layers import Rbf
+from accel.models.coded import flat_values
+from accel.models.model import Model
+from accel.ops.costs import Loss
+from accel.ops.functions import SOFTMAX, Activation
+from accel.training.history import History
+from accel.training.loop import Hooks
+from accel.training.recipe import Recipe
+from accel.validation import check_float
+
+PLACINGS = ("kmeans", "pooled", "random")
+SOLVERS = ("ridge", "gradient")
+
+
+@dataclass(frozen=True, eq=False)
+class RbfNet(Family):
+    """Gaussian units and linear or softmax outputs.
+
+    hidden: the number of centres; by default a fifth of the rows, from 10 to 1,000.
+    centres: "kmeans", within each class; "pooled", k-means on all rows together; "random" rows;
+        or the centres themselves, as raw rows or a file of them.
+    width: "auto", "nearest", "textbook", or a number in the units of the scaled inputs.
+    solver: how the outputs are fitted, "ridge" or "gradient".
+    ridge: the penalty on the sum of squared errors; by default cross-validation chooses.
+    tune: also move the centres and widths by gradient descent.
+    """
+
+    hidden: Any = None
+    centres: Any = "kmeans"
+    width: str | float = "auto"
+    solver: str = "ridge"
+    ridge: float | None = None
+    tune: bool = False
+    output: Activation | None = None
+    loss: Loss | None = None
+
+    def __post_init__(self) -> None:
+        if self.hidden is not None and len(sizes(self.hidden)) != 1:
+            raise AccelError("an RBF net has one hidden layer; give its centres, as --hidden 100")
+        if self.solver not in SOLVERS:
+            raise unknown("solver", self.solver, SOLVERS)
+        if not isinstance(self.width, str):
+            check_float("the width", self.width, 1e-15, 1e15)
+        elif self.width not in placing.WIDTH_RULES:
+            raise unknown("width", self.width, [*placing.WIDTH_RULES, "a number"])
+        if is_path(self.centres) and self._is_given and not os.path.exists(self.centres):
+            raise unknown("centres", self.centres, [*PLACINGS, "a file of rows"])
+        if self.ridge is not None and self.solver != "ridge":
+            raise AccelError("--ridge is for --solver ridge; with gradient, use --weight-decay")
+        check_float("the ridge", self.ridge or 0, 0, 1e30)
+
+    @property
+    def _is_given(self) -> bool:
+        return not (isinstance(self.centres, str) and self.centres in PLACINGS)
+
+    @property
+    def _descends(self) -> bool:
+        return self.tune or self.solver == "gradient"
+
+    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
+        if not self._descends and (stray := sorted(given.keys() - {"seed"})):
+            raise AccelError(
+                f"--{stray[0].replace('_', '-')} does not apply to a fit by least squares; "
+                "add --solver gradient or --tune"
+            )
+        # A solved net wants small steps; outputs that start from nothing want large ones.
+        rate: dict[str, Any] = {"lr": 0.002 if self.solver == "ridge" else 0.05}
+        return Recipe.over(rate if usual_rule(given) else {}, given)
+
+    def _given(self, codec: Codec) -> np.ndarray:
+        raw = read_for(codec, [self.centres]) if is_path(self.centres) else self.centres
+        x = codec.encode_inputs(raw)
+        if not len(x) or len(placing.distinct_rows(x, np.arange(len(x)), len(x))) < len(x):
+            raise DataError("give one or more centres, no two of them the same")
+        if self.hidden is not None and sizes(self.hidden) != (len(x),):
+            raise AccelError(f"{len(x)} centres are given, so leave --hidden out")
+        return flat_values(x)
+
+    def _size(self, problem: Problem) -> int:
+        if self._is_given:
+            return len(self._given(problem.codec))
+        if self.hidden is not None:
+            return sizes(self.hidden)[0]
+        x = coded_inputs(problem)
+        usual = min(max(len(x) // 5, 10), 1000)
+        return len(placing.distinct_rows(x, np.arange(len(x)), usual))
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        codec, size = problem.codec, self._size(problem)
+        plain = self.output is None and self.loss in (None, "mse")
+        (dense, *heads), loss = output_layers(codec, self.loss, "linear" if plain else self.output)
+        nodes = [Node("rbf", Rbf(size), rate=float(self.tune)), Node("outputs", dense)]
+        net = Net(codec.input_shape, [*nodes, *heads])
+        if self.solver == "ridge":
+            if {head.activation for head in net.heads} - {"linear", SOFTMAX}:
+                raise AccelError(
+                    "least squares fits linear or softmax outputs; use --solver gradient"
+                )
+            if size > MAX_CENTRES:
+                raise AccelError(
+                    f"least squares is limited to {MAX_CENTRES:,} centres; use --solver gradient"
+                )
+        return Model(net, loss, codec=codec, **model)
+
+    def _points(self, model: Model, rows: Rows, key: int) -> np.ndarray:
+        assert model.codec
+        if self._is_given:
+            return self._given(model.codec)
+        size, groups = model.net.shapes["rbf"][0], np.zeros(len(rows), np.intp)
+        if self.centres != "pooled" and [t.kind for t in model.codec.targets] == ["class"]:
+            groups = placing.class_groups(rows, size)
+        order = placing.shuffled(rows, groups, key)
+        starts = placing.distinct_rows(rows.x, order, size)
+        if len(starts) < size:
+            raise DataError(
+                f"{size} centres need as many different rows, and there are {len(starts)}; "
+                f"give --hidden {len(starts)} or fewer"
+            )
+        if self.centres == "random":
+            return flat_values(rows.x[starts])
+        return placing.kmeans(rows, groups, order, starts, model.device)
+
+    def _place(self, model: Model, rows: Rows) -> None:
+        for member, key in enumerate(model.keys.tolist()):
+            points = self._points(model, rows, key)
+            widths: Any = self.width
+            if isinstance(widths, str):
+                widths = placing.widths(points, widths, flat_values(sampled(rows).x))
+            if self.width == "auto":
+                widths = best_widths(points, widths, rows, self.ridge, model.device)
+            model.parameter("rbf.centres")[member] = points.T
+            model.parameter("rbf.log_widths")[member] = np.log(widths)
+        model.set_parameter("outputs.weights", 0)
+
+    def _solve(self, model: Model, rows: Rows) -> None:
+        ridges = []
+        for member in range(model.members):
+            units = (
+                model.parameter("rbf.centres")[member].T,
+                model.parameter("rbf.log_widths")[member],
+            )
+            solution = fit_outputs(*units, rows, self.ridge, model.device)
+            model.parameter("outputs.weights")[member] = solution.weights
+            model.parameter("outputs.bias")[member] = solution.bias
+            ridges.append(solution.ridge)
+        model.about["ridge"] = max(ridges)
+        if self.ridge is not None and max(ridges) > self.ridge:
+            logging.getLogger("accel").warning(
+                "a ridge of %g is lost in the rounding of float32; used %.2g",
+                self.ridge,
+                max(ridges),
+            )
+        sharpen(model, sampled(rows))
+
+    def train(
+        self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks
+    ) -> History:
+        where, started = hooks.checkpointing, time.perf_counter()
+        if where and (where.regular or where.resume) and not self._descends:
+            raise AccelError("a fit by least squares has no epochs to --checkpoint or --resume")
+        self._place(model, rows)
+        if self.solver == "ridge":
+            self._solve(model, rows)
+        seconds = time.perf_counter() - started
+        if not self._descends:
+            model.about["rows"] = len(rows)
+            return one_epoch(model, rows, validation, seconds)
+        history = super().train(model, rows, validation, recipe, hooks)
+        history.seconds = [seconds + so_far for so_far in history.seconds]
+        if self.solver == "ridge" and model.loss == "mse" and not softmaxes(model):
+            started = time.perf_counter()
+            self._solve(model, rows)
+            history.seconds[-1] += time.perf_counter() - started
+        return history
+
+    def findings(self, model: Model) -> dict[str, Any]:
+        width = float(np.exp(model.parameter("rbf.log_widths")).mean())
+        size = model.net.shapes["rbf"][0]
+        return {"centres": size, "width": width, "ridge": model.about.get("ridge")}

@@ -1,0 +1,1 @@
+"""Nets as graphs of layers, and their lowering to plans."""

@@ -1,0 +1,190 @@
+"""Rows on their way into a plan: resident on the device if they fit, and else streamed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from accel.backends.device import Loop, Program, repeating
+from accel.backends.memory import MAX_ELEMENTS, Array, Tensor, ceil_div
+from accel.data.rows import Rows, on_gpu, on_host
+from accel.errors import DataError
+from accel.graph.net import Net
+from accel.graph.plan import Plan
+from accel.layers.layer import shape_text
+from accel.ops.clock import Time, batch_start
+from accel.ops.gather import MAX_GROUPS, Gather
+from accel.ops.operation import Op
+from accel.randomness import fold, half_bits, permutation, purpose, seed_key
+
+UPLOAD_ELEMENTS = 1 << 22
+"""Uploads go in pieces, so that the host never holds a second copy of the data."""
+
+
+def steps_of(net: Net, rows: Rows) -> int:
+    """The steps in each row, after checking that the rows fit the net."""
+    shape, features = rows.x.shape[1:], math.prod(net.input_shape)
+    one_step = shape[1:] if net.sequence else shape
+    fits = math.prod(one_step) == features and (len(one_step) == 1 or len(net.input_shape) == 1)
+    if not len(rows) or not all(shape) or not (fits or one_step == net.input_shape):
+        wanted = shape_text(("steps",) * net.sequence + net.input_shape)  # type: ignore[arg-type]
+        raise DataError(f"the net takes rows of {wanted}, not {len(rows)} of {shape_text(shape)}")
+    steps = shape[0] if net.sequence else 1
+    targets = net.outputs * (steps if net.timed[net.output] else 1)
+    if rows.y is not None and (len(rows.y) != len(rows) or rows.y[0].size != targets):
+        raise DataError(
+            f"layer {net.output!r} gives {shape_text(net.output_shape)} for each of {len(rows)} "
+            f"rows, but the targets are {shape_text(rows.y.shape)}"
+        )
+    if (lengths := rows.lengths) is not None and not (
+        lengths.shape == (len(rows),) and lengths.min() >= 1 and lengths.max() <= steps
+    ):
+        raise DataError(f"give each of the {len(rows)} sequences a length from 1 to {steps}")
+    return steps
+
+
+def step_weights(rows: Rows, steps: int) -> np.ndarray:
+    """[rows, steps]: each target's share of the loss. A row's sum to 1 on average."""
+    weights = np.ones((len(rows), steps))
+    if rows.weight is not None:
+        weights *= rows.weight[:, None]
+    if rows.lengths is not None and steps > 1:
+        weights *= np.arange(steps) < rows.lengths[:, None]
+    if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise DataError("row weights must be finite and not negative, and not all zero")
+    return weights * (len(rows) / weights.sum())
+
+
+class BatchLoader:
+    """Deals `rows` to a plan in batches of at most `plan.rows`, epoch after epoch.
+
+    scored: also deal the targets and row weights.
+    most_bytes: the most device memory to use for rows; by default half of what is left.
+    extras: more arrays with a row for each row, each with the tensor that it goes to.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        rows: Rows,
+        *,
+        scored: bool = True,
+        shuffle: bool = False,
+        seed: int = 0,
+        epochs: int = 1,
+        most_bytes: int | None = None,
+        extras: Sequence[tuple[np.ndarray, Tensor]] = (),
+    ) -> None:
+        self._plan, self.rows = plan, len(rows)
+        self.epoch_steps = ceil_div(len(rows), plan.rows)
+        self.total_steps = epochs * self.epoch_steps
+        if max(self.total_steps, self.rows) >= 2**31:
+            raise DataError("a run is limited to 2**31 rows and steps; use fewer epochs")
+        self._shuffle = shuffle and self.epoch_steps > 1
+        self._key = int(fold(seed_key(seed), purpose("shuffle"))[0])
+        sources = [(rows.x, plan.input), *extras]
+        if scored:
+            sources.append((step_weights(rows, plan.row_weights.steps), plan.row_weights))
+            sources += [(rows.y, plan.targets)] if rows.y is not None else []
+        if plan.net.sequence:
+            lengths = np.full(len(rows), plan.steps) if rows.lengths is None else rows.lengths
+            sources.append((lengths, plan.lengths))
+        self._sources = [source for source, _ in sources]
+        self._capacity = self._fitting_rows(most_bytes)
+        self._tables = [
+            plan.memory.array(
+                1,
+                self._capacity,
+                tensor.steps,
+                tensor.features,
+                dtype=np.uint8 if source is rows.x and source.dtype == np.uint8 else None,
+            )
+            for source, tensor in sources
+        ]
+        pairs = tuple(zip(self._tables, [tensor for _, tensor in sources], strict=True))
+        self._steps_done = plan.memory.array(1, MAX_GROUPS, dtype=np.uint32)
+        self.operations: list[Op] = [Gather(plan.clock, self._steps_done, pairs)]
+        self.streamed = self._capacity < len(rows)
+        tables = zip(self._tables, self._sources, strict=True)
+        self._copied = [(t, source) for t, source in tables if self.streamed or not t.share(source)]
+        self._resident = range(0)
+        self._order: tuple[int, np.ndarray] | None = None
+        self._clock_set = False
+        self.step = 0
+
+    def _fitting_rows(self, most_bytes: int | None) -> int:
+        memory, device = self._plan.memory, self._plan.memory.device
+        widths = [source[0].size for source in self._sources]
+        sizes = [1 if s.dtype == np.uint8 else device.real.itemsize for s in self._sources]
+        row_bytes = sum(width * size for width, size in zip(widths, sizes, strict=True))
+        room = min((memory.limit - memory.bytes) // 2, device.largest_buffer_bytes - 4096)
+        fitting = min(min(room, most_bytes or room) // row_bytes, MAX_ELEMENTS // max(widths))
+        return min(self.rows, max(fitting, self._plan.rows))
+
+    def seek(self, step: int) -> None:
+        """Make `step`, counted from 0 over all epochs, the next."""
+        self.step, self._clock_set = step, False
+
+    def batch_rows(self, step: int) -> slice:
+        """The positions, within its epoch, of a step's rows."""
+        batch = step % self.epoch_steps
+        return slice(*(batch_start(b, self.rows, self.epoch_steps) for b in (batch, batch + 1)))
+
+    def _upload(self, table: Array, source: np.ndarray, taken: np.ndarray | range) -> None:
+        width = source[0].size
+        piece = max(1, UPLOAD_ELEMENTS // width)
+        for start in range(0, len(taken), piece):
+            some = taken[start : start + piece]
+            values = source[slice(some.start, some.stop) if isinstance(some, range) else some]
+            part, device = table.part(start * width, *values.shape), table.memory.device
+            if on_gpu(values) and (adopted := device.adopt(values)) is not None:
+                device.copy_in(part.buffer.handle, part.offset, adopted)
+            else:
+                part.write(on_host(values))
+
+    def _load(self) -> None:
+        """Put the rows of the next steps on the device."""
+        taken: np.ndarray | range = range(self.rows)
+        self._resident = range(2**31)
+        if self.streamed:
+            epoch, batch = divmod(self.step, self.epoch_steps)
+            count = min(self._capacity // self._plan.rows, self.epoch_steps - batch)
+            self._resident = range(self.step, self.step + count)
+            if self._shuffle:
+                if self._order is None or self._order[0] != epoch:
+                    self._order = epoch, permutation(fold(self._key, epoch), self.rows)
+                taken = self._order[1]
+            taken = taken[
+                self.batch_rows(self.step).start : self.batch_rows(self._resident[-1]).stop
+            ]
+        for table, source in self._copied:
+            self._upload(table, source, taken)
+
+    def _set_clock(self) -> None:
+        time = np.zeros(len(Time), np.uint32)
+        time[[Time.STEP, Time.ROWS, Time.EPOCH_STEPS]] = self.step, self.rows, self.epoch_steps
+        time[[Time.TOTAL_STEPS, Time.SEED_KEY]] = self.total_steps, self._key
+        if self.streamed:
+            time[Time.FIRST_RESIDENT] = self.batch_rows(self._resident[0]).start
+        elif self._shuffle:
+            time[Time.SHUFFLE_BITS] = half_bits(self.rows)
+        self._plan.clock.write(time)
+        self._steps_done.write(self.step)
+        self._clock_set = True
+
+    def run(self, program: Program, steps: int) -> None:
+        """Queue `program`, which must start with `operations`, for the next `steps` batches."""
+        self.run_loop(repeating(program), steps)
+
+    def run_loop(self, loop: Loop, steps: int) -> None:
+        """`run`, for what `record_loop` gives."""
+        end = self.step + steps
+        while self.step < end:
+            if self.step not in self._resident:
+                self._load()
+                self._clock_set = False
+            if not self._clock_set:
+                self._set_clock()
+            stop = min(end, self._resident.stop)
+            loop(stop - self.step)
+            self.step = stop

@@ -1,0 +1,265 @@
+"""A net: a graph of named layers, with its shapes inferred and its parameters laid out."""
+
+import graphlib
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from accel.errors import AccelError
+from accel.layers.layer import Layer, Parameter, Shape, shape_text
+from accel.ops.costs import Head
+from accel.randomness import uniform
+from accel.validation import check_float, check_int
+
+INPUT = "input"
+MAX_NODES = 2000
+
+
+@dataclass(frozen=True)
+class Node:
+    """A layer with a name. It reads the nodes named in `inputs`, or else the one before it.
+
+    `rate` multiplies the learning rate of its parameters; 0 freezes them.
+    """
+
+    name: str
+    layer: Layer
+    inputs: Sequence[str] = ()
+    rate: float = 1.0
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a node's parameter lies in the block of all parameters."""
+
+    node: str
+    parameter: Parameter
+    start: int
+    rate: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.node}.{self.parameter.name}"
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.parameter.size)
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """Nodes that run together: one node over all steps, or a cycle, a step at a time."""
+
+    nodes: tuple[Node, ...]
+    stepwise: bool
+
+
+@contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except AccelError as error:
+        raise AccelError(f"layer {node.name!r} ({node.layer.kind}): {error}") from None
+
+
+def _named(layers: Sequence[Layer | Node]) -> dict[str, Node]:
+    nodes: dict[str, Node] = {}
+    given = {item.name for item in layers if isinstance(item, Node)}
+    counts: dict[str, int] = {}
+    previous = INPUT
+    for item in layers:
+        node = item if isinstance(item, Node) else Node("", item)
+        if not isinstance(node.layer, Layer) or not isinstance(node.name, str):
+            raise AccelError(f"a net is made of layers and named nodes, not {item!r}")
+        name, kind = node.name, node.layer.kind
+        while not name or (name != node.name and name in given):
+            counts[kind] = counts.get(kind, 0) + 1
+            name = f"{kind}{counts[kind]}"
+        if name in nodes or name == INPUT:
+            raise AccelError(f"the node name {name!r} is taken; give each node its own")
+        inputs = (node.inputs,) if isinstance(node.inputs, str) else tuple(node.inputs)
+        rate = check_float(f"the rate of {name!r}", node.rate, 0)
+        nodes[name] = replace(node, name=name, inputs=inputs or (previous,), rate=rate)
+        previous = name
+    return nodes
+
+
+class Net:
+    """Layers in a chain, or nodes in any graph. The last is the output unless `output` says.
+
+    With `sequence`, each row is a sequence of steps that each have `input_shape`.
+    """
+
+    def __init__(
+        self,
+        input_shape: int | Sequence[int],
+        layers: Sequence[Layer | Node],
+        *,
+        sequence: bool = False,
+        output: str | None = None,
+    ) -> None:
+        sizes = input_shape if isinstance(input_shape, Sequence) else (input_shape,)
+        self.input_shape: Shape = tuple(check_int("an input size", size) for size in sizes)
+        if not self.input_shape or not 0 < len(layers) <= MAX_NODES:
+            raise AccelError(f"a net needs an input shape and from 1 to {MAX_NODES} layers")
+        self.sequence = bool(sequence)
+        self.nodes = _named(layers)
+        self.output = next(reversed(self.nodes)) if output is None else output
+        self._check_wiring()
+        order = self._order()
+        self.groups = self._groups(order)
+        self.shapes: dict[str, Shape] = {INPUT: self.input_shape}
+        self.timed = {INPUT: self.sequence}
+        self._infer(order)
+        self.slots = self._lay_out()
+        self.size = sum(slot.parameter.size for slot in self.slots.values())
+
+    def _check_wiring(self) -> None:
+        if self.output not in self.nodes:
+            raise AccelError(f"the output {self.output!r} is not a node")
+        for node in self.nodes.values():
+            with _blaming(node):
+                for name in node.inputs:
+                    if not isinstance(name, str) or (name != INPUT and name not in self.nodes):
+                        raise AccelError(f"its input {name!r} is not wired: no node has that name")
+                arity, count = node.layer.arity, len(node.inputs)
+                if count != arity if arity else count < 2:
+                    raise AccelError(f"it takes {arity or 'two or more'} input(s), and has {count}")
+        used = self.ancestors(self.output) | {self.output}
+        if unused := [name for name in self.nodes if name not in used]:
+            raise AccelError(f"node {unused[0]!r} does not lead to the output {self.output!r}")
+        if INPUT not in used:
+            raise AccelError(f"the output {self.output!r} is not wired to {INPUT!r}")
+
+    def ancestors(self, name: str) -> set[str]:
+        """Every node that `name` depends on; itself too, if it is in a cycle."""
+        found: set[str] = set()
+        pending = [name]
+        while pending:
+            node = self.nodes.get(pending.pop())
+            fresh = set(node.inputs if node else ()) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def readers(self, name: str) -> list[Node]:
+        """The nodes that take `name` as an input."""
+        return [node for node in self.nodes.values() if name in node.inputs]
+
+    def _order(self) -> list[Node]:
+        """An order for one step, in which delays wait for nothing."""
+        needs = {n.name: () if n.layer.delays else n.inputs for n in self.nodes.values()}
+        try:
+            names = list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise AccelError(f"the cycle {cycle} has no delay; put a Delay node in it") from None
+        return [self.nodes[name] for name in names if name != INPUT]
+
+    def _groups(self, order: list[Node]) -> list[NodeGroup]:
+        leader = {name: name for name in [INPUT, *self.nodes]}
+        if delays := [node.name for node in order if node.layer.delays]:
+            ancestors = {name: self.ancestors(name) for name in self.nodes}
+            for delay in delays:
+                leader |= {n: delay for n in ancestors[delay] - {INPUT} if delay in ancestors[n]}
+        groups: dict[str, list[Node]] = {}
+        for node in order:
+            groups.setdefault(leader[node.name], []).append(node)
+        needs = {
+            name: [leader[i] for node in nodes for i in node.inputs if leader[i] != name]
+            for name, nodes in groups.items()
+        }
+        return [
+            NodeGroup(tuple(groups[name]), self.nodes[name].layer.delays)
+            for name in graphlib.TopologicalSorter(needs).static_order()
+            if name != INPUT
+        ]
+
+    def _infer(self, order: list[Node]) -> None:
+        cyclic = {node.name for group in self.groups if group.stepwise for node in group.nodes}
+        # A delay states its own shape, and is checked once its input's is known.
+        for node in order:
+            if node.layer.delays:
+                self.shapes[node.name], self.timed[node.name] = node.layer.output_shape([]), True
+        for node in sorted(order, key=lambda node: node.layer.delays):
+            layer, timed = node.layer, {self.timed[name] for name in node.inputs}
+            with _blaming(node):
+                if len(timed) > 1:
+                    raise AccelError("some of its inputs are sequences and some are not")
+                if layer.needs_sequence and (False in timed or not self.sequence):
+                    raise AccelError("it needs a sequence; make the net with sequence=True")
+                if True in timed and not layer.takes_sequence:
+                    raise AccelError(
+                        "it cannot take a sequence; put it after the last step is taken"
+                    )
+                if layer.needs_sequence and not layer.delays and node.name in cyclic:
+                    raise AccelError("it takes a whole sequence at once, so cannot be in a cycle")
+                self.shapes[node.name] = layer.output_shape(self.input_shapes(node))
+            self.timed[node.name] = True in timed and layer.keeps_steps
+
+    def input_shapes(self, node: Node) -> list[Shape]:
+        """The shapes that a node reads."""
+        return [self.shapes[name] for name in node.inputs]
+
+    def _lay_out(self) -> dict[str, Slot]:
+        """Parameters of one learning rate lie together, those that decay first."""
+        slots = [
+            Slot(node.name, parameter, 0, node.rate if parameter.trained else 0.0)
+            for node in self.nodes.values()
+            for parameter in node.layer.parameters(self.input_shapes(node))
+        ]
+        placed, start = {}, 0
+        for slot in sorted(slots, key=lambda slot: (-slot.rate, not slot.parameter.decayed)):
+            placed[slot.name] = replace(slot, start=start)
+            start += slot.parameter.size
+        for node in self.nodes.values():
+            for name, shape in node.layer.borrowed(self.input_shapes(node)).items():
+                lent = placed.get(f"{node.layer.shares_with}.{name}")
+                if lent is None or lent.parameter.shape != shape:
+                    has = shape_text(lent.parameter.shape) if lent else "none"
+                    with _blaming(node):
+                        raise AccelError(
+                            f"it needs {name} of {shape_text(shape)} from "
+                            f"{node.layer.shares_with!r}, which has {has}"
+                        )
+        return {slot.name: placed[slot.name] for slot in slots}
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.shapes[self.output]
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.output_shape)
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        """The output functions, which a loss applies itself. An output in a cycle has none."""
+        layer = self.nodes[self.output].layer
+        if self.readers(self.output):
+            return (Head(self.outputs, "linear"),)
+        return layer.heads(self.output_shape) or (Head(self.outputs, layer.function),)
+
+    def multiplications(self) -> int:
+        """The multiply-adds of one row and step, forwards."""
+        return sum(n.layer.multiplications(self.input_shapes(n)) for n in self.nodes.values())
+
+    def starting_weights(self, keys: np.ndarray) -> np.ndarray:
+        """[keys, size]: the parameters that each restart's key starts from."""
+        weights = np.empty((len(keys), self.size), np.float32)
+        for slot in self.slots.values():
+            start = slot.parameter
+            noise = start.spread * uniform(keys, slot.name, start.size) if start.spread else 0
+            weights[:, slot.span] = start.centre + noise
+        return weights
+
+    def up_to(self, name: str) -> "Net":
+        """The part of the net that computes the node `name`."""
+        if name not in self.nodes:
+            raise AccelError(f"no node is named {name!r}; choose from {', '.join(self.nodes)}")
+        kept = self.ancestors(name) | {name}
+        nodes = [node for node in self.nodes.values() if node.name in kept]
+        return Net(self.input_shape, nodes, sequence=self.sequence, output=name)

@@ -1,0 +1,265 @@
+"""Lowering: a net becomes lists of operations over arrays that are allocated up front."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from accel.backends.memory import Array, Memory, Tensor
+from accel.graph.net import INPUT, Net, Node, NodeGroup
+from accel.layers.context import LayerContext
+from accel.ops.clock import Time
+from accel.ops.convolve import ConvWeightGradient
+from accel.ops.costs import Loss, objectives
+from accel.ops.dense import WeightGradient
+from accel.ops.elementwise import Activate, Derivative
+from accel.ops.functions import SOFTMAX, function_of
+from accel.ops.gradients import Gradients
+from accel.ops.loss import Score
+from accel.ops.operation import Op, fuse
+from accel.ops.reduce import Copy, clear
+from accel.ops.softmax import SoftmaxOp
+
+
+def repeat(steps: Iterable[int], body: Callable[[int], list[Op]]) -> list[Op]:
+    """The body for each step. Steps differ only in offsets, so they share their kernels."""
+    return [operation for step in steps for operation in body(step)]
+
+
+class Plan:
+    """The arrays of a net for `rows` rows at a time, and the operations on them.
+
+    weights: [members, net.size], which plans on one device may share.
+    training: whether dropout, noise and batch statistics apply.
+    truncate: cut the gradient through time after every so many steps; 0 for never.
+    input_gradient: also carry the gradient to the input.
+    input_density: about what share of the inputs is not zero. It changes only the speed.
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        weights: Array,
+        rows: int,
+        steps: int = 1,
+        *,
+        training: bool = False,
+        truncate: int = 0,
+        input_gradient: bool = False,
+        input_density: float = 1.0,
+    ) -> None:
+        self.net, self.weights, self.rows, self.steps = net, weights, rows, steps
+        self.training, self.truncate, self._input_gradient = training, truncate, input_gradient
+        self.input_density = input_density
+        self.members = weights.members
+        self.memory = Memory(weights.memory.device)
+        self.memory.bytes = weights.memory.bytes
+        self.clock = self.memory.array(1, len(Time), dtype=np.uint32)
+        self.keys = self.memory.array(self.members, 1, dtype=np.uint32)
+        self.lengths = self.memory.tensor(1, 1, 1, rows)
+        self.scratch: dict[tuple[str, str], Array] = {}
+        self.carried: dict[Tensor, Tensor] = {}
+        self._claimed: set[Array] = set()
+        self._postponed: list[WeightGradient | ConvWeightGradient] = []
+        self._order = [node for group in net.groups for node in group.nodes]
+        self.values = {INPUT: self._tensor(INPUT, members=1)}
+        self.sums = dict(self.values)
+        for node in self._order:
+            self._allocate(node)
+
+    def _tensor(self, name: str, members: int | None = None, features: int = 0) -> Tensor:
+        steps = self.steps if self.net.timed[name] else 1
+        features = features or math.prod(self.net.shapes[name])
+        return self.memory.tensor(members or self.members, steps, features, self.rows)
+
+    def _is_view(self, node: Node) -> bool:
+        shared = self.values.get(node.inputs[0])
+        # The output needs a tensor for each member, which the input does not have.
+        unshared = node.name != self.net.output or (shared and shared.members == self.members)
+        return node.layer.is_view(self.training) and bool(unshared)
+
+    def _allocate(self, node: Node) -> None:
+        name, function = node.name, node.layer.function
+        self.values[name] = (
+            self.values[node.inputs[0]] if self._is_view(node) else self._tensor(name)
+        )
+        apart = function != SOFTMAX and function_of(function).needs_input
+        self.sums[name] = self._tensor(name) if apart else self.values[name]
+
+    @cached_property
+    def deltas(self) -> dict[str, Tensor]:
+        """The gradient at each node at or after which something learns."""
+        net = self.net
+        learning = {slot.node for slot in net.slots.values() if slot.rate}
+        learning |= {node.name for node in self._order if node.layer.shares_with in learning}
+        learning |= {INPUT} if self._input_gradient else set()
+        for group in net.groups:
+            if any(name in learning for node in group.nodes for name in (node.name, *node.inputs)):
+                learning |= {node.name for node in group.nodes}
+        deltas = {INPUT: self._tensor(INPUT)} if INPUT in learning else {}
+        for node in self._order:
+            if node.name in learning or node.name == net.output:
+                shared = deltas.get(node.inputs[0]) if self._is_view(node) else None
+                deltas[node.name] = shared or self._tensor(node.name)
+        return deltas
+
+    @cached_property
+    def gradients(self) -> Array:
+        """[members, net.size], laid out as the weights."""
+        return self.memory.array(self.members, self.net.size)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return self._tensor(self.net.output, members=1)
+
+    @cached_property
+    def row_weights(self) -> Tensor:
+        return self._tensor(self.net.output, members=1, features=1)
+
+    @cached_property
+    def totals(self) -> Tensor:
+        """Weighted costs, which `score` adds to until they are cleared."""
+        cells = max(Score.cells(head.size, head.groups) for head in self.net.heads)
+        return self._tensor(self.net.output, features=cells)
+
+    @property
+    def input(self) -> Tensor:
+        return self.values[INPUT]
+
+    @property
+    def output(self) -> Tensor:
+        return self.values[self.net.output]
+
+    def claim(self, gradient: Array) -> bool:
+        """Note a write to a gradient, and say whether an earlier one must be added to."""
+        written = gradient in self._claimed
+        self._claimed.add(gradient)
+        return written
+
+    def _is_scored(self, node: Node, scored: bool) -> bool:
+        """Whether the loss applies this node's function."""
+        return scored and node.name == self.net.output and not self.net.readers(node.name)
+
+    def _forward(self, context: LayerContext, scored: bool) -> list[Op]:
+        node, function = context.node, context.node.layer.function
+        if self._is_view(node):
+            return []
+        if self._is_scored(node, scored):
+            only_functions = node.layer.heads(context.output_shape)
+            return (
+                [Copy(context.input, context.output)]
+                if only_functions
+                else node.layer.forward(context)
+            )
+        operations = node.layer.forward(context)
+        if function == SOFTMAX:
+            operations.append(SoftmaxOp(context.output, context.values, 0, context.values.features))
+        elif function != "linear":
+            operations.append(Activate(function_of(function), context.output, context.values))
+        return operations
+
+    def group_forward(self, group: NodeGroup, scored: bool = False) -> list[Op]:
+        """The forward pass of one group."""
+
+        def at(step: int | None) -> list[Op]:
+            return [
+                op for n in group.nodes for op in self._forward(LayerContext(self, n, step), scored)
+            ]
+
+        return fuse(repeat(range(self.steps), at) if group.stepwise else at(None))
+
+    def forward(self, scored: bool = False) -> list[Op]:
+        """From `input` to `output`. If `scored`, the output functions are left to `score`."""
+        return fuse(op for group in self.net.groups for op in self.group_forward(group, scored))
+
+    def score(
+        self, loss: Loss, targets: Tensor | None = None, row_weights: Tensor | None = None
+    ) -> list[Op]:
+        """After `forward(scored=True)`: add to `totals`, and start the gradient."""
+        name, heads = self.net.output, self.net.heads
+        sums = self.values[name] if self.net.readers(name) else self.sums[name]
+        tensors = sums, targets or self.targets, row_weights or self.row_weights, self.deltas[name]
+        operations: list[Op] = []
+        start = 0
+        for head, objective in zip(heads, objectives(heads, loss), strict=True):
+            operations.append(
+                Score(objective, self.clock, *tensors, self.totals, start, head.size, head.groups)
+            )
+            start += head.size
+        return operations
+
+    def _to_sums(self, context: LayerContext, scored: bool) -> list[Op]:
+        """Carry a node's gradient back through its activation."""
+        function, delta = context.node.layer.function, context.delta
+        if function == "linear" or self._is_scored(context.node, scored):
+            return []
+        if function == SOFTMAX:
+            return [SoftmaxOp(context.values, delta, 0, delta.features, delta=delta)]
+        return [Derivative(function_of(function), context.output, context.values, delta)]
+
+    def _to_inputs(self, context: LayerContext, scored: bool) -> list[Op]:
+        node = context.node
+        if self._is_view(node) or not any(map(context.wants_gradient, range(len(node.inputs)))):
+            return []
+        if self._is_scored(node, scored) and node.layer.heads(context.output_shape):
+            gradient, adding = context.input_gradient()
+            return [Copy(context.delta, gradient, keep=float(adding))]
+        return node.layer.backward(context)
+
+    def _postpone(self, operations: list[Op]) -> list[Op]:
+        """A GPU takes the gradients that nothing else depends on together, at the end."""
+        plain = [op for op in operations if isinstance(op, WeightGradient | ConvWeightGradient)]
+        tied = any(node.layer.shares_with for node in self._order)
+        if tied or len(plain) < len(operations) or not self.memory.device.is_gpu:
+            return operations
+        self._postponed += plain
+        return []
+
+    def _group_backward(self, group: NodeGroup, scored: bool) -> list[Op]:
+        contexts = [
+            LayerContext(self, node) for node in reversed(group.nodes) if node.name in self.deltas
+        ]
+
+        def first_half(context: LayerContext) -> list[Op]:
+            return self._to_sums(context, scored) + context.node.layer.prepare_backward(context)
+
+        def parameters(context: LayerContext) -> list[Op]:
+            learns = context.node.rate or context.node.layer.shares_with
+            return self._postpone(context.node.layer.gradients(context)) if learns else []
+
+        if not group.stepwise:
+            # The input's gradient comes last, next to the slope that it can take over.
+            return [
+                op
+                for s in contexts
+                for op in first_half(s) + parameters(s) + self._to_inputs(s, scored)
+            ]
+
+        def at(step: int) -> list[Op]:
+            now = [context.at(step) for context in contexts]
+            return [op for s in now for op in first_half(s) + self._to_inputs(s, scored)]
+
+        # Each step adds to a part of these, so all of them must start from something.
+        touched = [
+            name for context in contexts for name in (context.node.name, *context.node.inputs)
+        ]
+        gradients = [self.deltas[name] for name in touched if name in self.deltas]
+        operations: list[Op] = [clear(tensor) for tensor in gradients if not self.claim(tensor)]
+        operations += repeat(reversed(range(self.steps)), at)
+        return operations + [op for context in contexts for op in parameters(context)]
+
+    def backward(self, scored: bool = True) -> list[Op]:
+        """From the gradient at the output, in `deltas`, to `gradients`."""
+        self._claimed, self._postponed = {self.deltas[self.net.output]}, []
+        groups = reversed(self.net.groups)
+        operations = fuse(op for group in groups for op in self._group_backward(group, scored))
+        return [*operations, Gradients(tuple(self._postponed))] if self._postponed else operations
+
+    def carry(self) -> list[Op]:
+        """Make the next pass go on from where this one ended. Lower `forward` first."""
+        return [Copy(last, first) for first, last in self.carried.items()]
+
+    def reset(self) -> list[Op]:
+        """Make the next pass start its sequences afresh."""
+        return [clear(first) for first in self.carried]

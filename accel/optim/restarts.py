@@ -1,0 +1,135 @@
+"""One restart's descent: when it ends, and what it keeps. kernels/descent.h has the same."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.memory import Array
+from accel.errors import AccelError
+from accel.ops.operation import Op
+from accel.optim.rprop import Rprop
+
+MAX_EPOCHS = 2**24
+"""Epochs are counted in float32."""
+HUGE = 3e38
+
+
+class Status(IntEnum):
+    """The numbers that each member carries."""
+
+    STATE = 0
+    EPOCH = 1  # 0 makes the member start afresh from its best weights
+    BEST = 2
+    MARK = 3  # the error at the last real improvement
+    SINCE = 4  # the epochs since then
+    LAST = 5
+    DECAY = 6
+    FOLD = 7  # the rows that it leaves out
+    SCALE = 8  # what its summed cost is multiplied by
+
+
+IDLE, RUNNING, FINISHED, FAILED = range(4)
+
+
+@dataclass(frozen=True)
+class RestartRule:
+    """How a restart runs. Its error is its loss plus decay / 2 times its squared weights.
+
+    It ends after `epochs`, on reaching `target`, or in a local minimum: a trail of `patience`
+    errors, flat or repeating, none of which is a share `tolerance` below the low before it.
+    """
+
+    rule: Rprop = Rprop()  # noqa: RUF009
+    first_step: float = 0.01
+    epochs: int = 300
+    patience: int = 30
+    tolerance: float = 1e-3
+    target: float = -HUGE
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.epochs <= MAX_EPOCHS and 0 <= self.patience <= MAX_EPOCHS):
+            raise AccelError(f"epochs must be from 1, and patience from 0, to {MAX_EPOCHS:,}")
+        if not (
+            0 < self.first_step < HUGE and 0 <= self.tolerance < 1 and abs(self.target) <= HUGE
+        ):
+            raise AccelError(
+                "the first step must be above 0, the tolerance from 0 to below 1, "
+                "and the target finite"
+            )
+
+    def arguments(self) -> list[Argument]:
+        """DESCENT_SETTINGS."""
+        own = self.first_step, self.epochs, self.patience or HUGE, self.tolerance, self.target
+        return [*self.rule.arguments().values(), *map(float, own)]
+
+    def advance(
+        self,
+        status: np.ndarray,
+        cost: np.ndarray,
+        gradient: np.ndarray,
+        state: tuple[np.ndarray, ...],
+        decayed: int,
+    ) -> None:
+        """End an epoch. status: [members, Status]; state: weights, best, steps and signs."""
+        weights, best, steps, signs = state
+        scale, decay = status[:, Status.SCALE], status[:, Status.DECAY]
+        error = cost * scale
+        gradient *= scale[:, None]
+        if decay.any():
+            error += 0.5 * decay * np.square(weights[:, :decayed]).sum(axis=1)
+            gradient[:, :decayed] += decay[:, None] * weights[:, :decayed]
+        running, mark = status[:, Status.STATE] == RUNNING, status[:, Status.MARK]
+        better = running & (error < status[:, Status.BEST])
+        worse, progress = (
+            error > status[:, Status.LAST],
+            error < mark - self.tolerance * np.abs(mark),
+        )
+        status[:, Status.EPOCH] += running
+        status[better, Status.BEST], best[better] = error[better], weights[better]
+        status[progress, Status.MARK] = error[progress]
+        status[:, Status.SINCE] = since = np.where(progress, 0, status[:, Status.SINCE] + 1)
+        status[:, Status.LAST] = error
+        ended = (error <= self.target) | (status[:, Status.EPOCH] >= self.epochs)
+        status[running & (ended | (since >= (self.patience or HUGE))), Status.STATE] = FINISHED
+        status[running & ~(np.abs(error) < HUGE), Status.STATE] = FAILED
+        weights += self.rule.move(gradient, steps, signs, worse[:, None])
+
+    def begin(self, status: np.ndarray, state: tuple[np.ndarray, ...]) -> None:
+        """Set up the members that start afresh."""
+        weights, best, steps, signs = state
+        fresh = status[:, Status.EPOCH] == 0
+        weights[fresh], steps[fresh], signs[fresh] = best[fresh], self.first_step, 0
+
+
+@dataclass(frozen=True)
+class RestartStep(Op):
+    """End an epoch of a layered population. With `beginning`, set up fresh members instead.
+
+    cost: [members, 1]; gradient and state: [members, weights].
+    """
+
+    descent: RestartRule
+    status: Array
+    cost: Array
+    gradient: Array
+    state: tuple[Array, Array, Array, Array]
+    decayed: int
+    beginning: bool = False
+
+    def run(self) -> None:
+        status, state = self.status.data, tuple(array.data for array in self.state)
+        if self.beginning:
+            self.descent.begin(status, state)
+        else:
+            self.descent.advance(
+                status, self.cost.data[:, 0], self.gradient.data, state, self.decayed
+            )
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        sizes = [self.gradient.size, self.decayed, self.beginning]
+        arguments: list[Argument] = [*sizes, self.status, self.cost, self.gradient, *self.state]
+        return [
+            shape.over_items("descend", self.status.members, arguments + self.descent.arguments())
+        ]

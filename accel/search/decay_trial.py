@@ -1,0 +1,96 @@
+"""Choosing the weight decay on held-out rows. Folds x decays is one population."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from accel.data import Rows, folds
+from accel.graph.net import Net
+from accel.models.model import Model
+from accel.models.scores import target_runs
+from accel.optim.restarts import HUGE
+from accel.search.bouncers import Bouncer
+from accel.search.job import NO_FOLD, Job
+from accel.search.results import RestartResults
+
+CELL_RESTARTS = 8
+AVERAGED = 4
+"""A cell is scored by the average of its best nets, as the final model will be."""
+MIN_ROWS = 25
+
+
+def with_members(model: Model, kept: RestartResults) -> Model:
+    """A model of the same design, whose members are these restarts."""
+    twin = model.copy([0])
+    twin.weights, twin.restarts = kept.weights.copy(), tuple(kept.restarts.tolist())
+    return twin
+
+
+def stratified_folds(model: Model, rows: Rows, count: int, seed: int) -> np.ndarray:
+    """Each row's fold, with every class of the first class target spread evenly."""
+    assert rows.y is not None
+    runs = [
+        r for t, r in target_runs(model.codec.targets if model.codec else ()) if t.kind == "class"
+    ]
+    return folds(
+        np.nan_to_num(rows.y[:, runs[0]]).argmax(axis=1) if runs else None, len(rows), count, seed
+    )
+
+
+def _same_starts(
+    bouncer: Bouncer, decays: int, folds: int, net: Net, seed: int, restarts: np.ndarray
+) -> np.ndarray:
+    """Every decay starts from the same weights, so that its score is the same when tried alone."""
+    return bouncer(net, seed, restarts // (decays * folds) * folds + restarts % folds)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Decays, each to be scored on every fold of the job's rows, or else on `validation` rows."""
+
+    job: Job
+    decays: Sequence[float]
+    validation: Rows | None
+
+    @classmethod
+    def of(
+        cls, job: Job, model: Model, decays: Sequence[float], count: int, validation: Rows | None
+    ) -> "Trial":
+        """With no validation rows, `count`-fold cross-validation."""
+        left_out = [NO_FOLD] if validation else range(count)
+        trying = replace(
+            job,
+            cells=[(decay, fold) for decay in decays for fold in left_out],
+            folds=None if validation else stratified_folds(model, job.rows, count, job.seed),
+            descent=replace(job.descent, target=-HUGE),
+            bouncer=partial(_same_starts, job.bouncer, len(decays), len(left_out)),
+        )
+        return cls(trying, decays, validation)
+
+    @property
+    def restarts(self) -> int:
+        """How many restarts a whole trial takes."""
+        return len(self.job.cells) * CELL_RESTARTS
+
+    def _score(
+        self, model: Model, found: RestartResults, place: int, keep: int
+    ) -> dict[str, Any] | None:
+        rows, per_decay = self.validation or self.job.rows, len(self.job.cells) // len(self.decays)
+        outputs = np.empty((len(rows), model.net.outputs), np.float32)
+        for cell in range(place * per_decay, (place + 1) * per_decay):
+            best = found[found.restarts % len(self.job.cells) == cell].best(min(keep, AVERAGED))
+            if not len(best):
+                return None
+            in_fold = self.job.row_folds() == self.job.cells[cell][1]
+            held_out = slice(None) if self.validation else np.flatnonzero(in_fold)
+            outputs[held_out] = with_members(model, best).outputs(rows.take(held_out))
+        return {"weight_decay": self.decays[place], **model.score_outputs(outputs, rows)}
+
+    def ranking(self, model: Model, found: RestartResults, keep: int) -> list[dict[str, Any]]:
+        """The held-out score of each decay that has nets for all its folds, best first."""
+        scores = [self._score(model, found, place, keep) for place in range(len(self.decays))]
+        ranked = [score for score in scores if score and np.isfinite(score["loss"])]
+        return sorted(ranked, key=lambda score: score["loss"])

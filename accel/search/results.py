@@ -1,0 +1,53 @@
+"""What restarts came to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class RestartResults:
+    """Each restart's number, lowest error, epochs, and the weights [restarts, size] of that error.
+
+    A restart that diverged has an infinite error.
+    """
+
+    restarts: np.ndarray
+    errors: np.ndarray
+    epochs: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def none(cls, size: int) -> "RestartResults":
+        """No restarts, of a net with `size` parameters."""
+        return cls(
+            np.zeros(0, np.int64),
+            np.zeros(0),
+            np.zeros(0, np.int64),
+            np.zeros((0, size), np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.restarts)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "RestartResults":
+        return RestartResults(*(array[index] for array in vars(self).values()))
+
+    def __add__(self, other: "RestartResults") -> "RestartResults":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return RestartResults(*map(np.concatenate, pairs))
+
+    def best(self, count: int) -> "RestartResults":
+        """The lowest finite errors, best first. A tie goes to the lowest restart."""
+        order = np.lexsort((self.restarts, self.errors))[:count]
+        return self[order[np.isfinite(self.errors[order])]]
+
+    def arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """For a checkpoint."""
+        return {prefix + name: array for name, array in vars(self).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "RestartResults":
+        """The inverse of `arrays`."""
+        return cls(*(arrays[prefix + name] for name in cls.__dataclass_fields__))
