@@ -1,7 +1,6 @@
 """A device's peak rate of float32 arithmetic."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 from accel.backends.device import Device
 from accel.backends.launch import KernelShape, Launch, kernel_folder
 from accel.backends.memory import Array, Memory
+from accel.backends.signature import Arguments
 from accel.bench.entry import Entry
 from accel.bench.work import Peak
 from accel.ops.operation import Op
@@ -23,7 +23,7 @@ BLAS_SIZE = 2048
 
 
 class _PeakLaunch(Launch):
-    def source(self, headers: Sequence[str] = ()) -> str:
+    def _render(self) -> str:
         parts = [f"#define {name} {int(value)}" for name, value in self.all_constants().items()]
         files = kernel_folder() / "dialect.h", Path(__file__).with_name("peak.cl")
         return "\n".join(parts + [file.read_text() for file in files])
@@ -60,7 +60,12 @@ class MultiplyAdds(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         groups, size, _ = _grid(shape)
         constants = {"CHAINS": CHAINS, "DEPTH": DEPTH}
-        arguments = self.rounds, FACTOR, TERM, self.sums
+        arguments: Arguments = {
+            "rounds": self.rounds,
+            "factor": FACTOR,
+            "term": TERM,
+            "sums": self.sums,
+        }
         return [_PeakLaunch("peak", shape, groups, size, arguments, constants)]
 
 

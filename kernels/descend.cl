@@ -1,5 +1,6 @@
 // A team ends the epoch of one member of a layered population. Its lanes lie across the weights,
 // and all hold the member's status.
+{% from "parameters.h" import restart_parameters %}
 {% include "descent.h" %}
 
 #define READ(array) load_first(AT(array, member) + at, size - at)
@@ -8,7 +9,7 @@
 
 KERNEL void descend(int items, int size, int decayed, int beginning, OUT(status), IN(cost),
                     IN(gradient), OUT(weights), OUT(best), OUT(steps), OUT(signs),
-                    DESCENT_SETTINGS) {
+                    {{ restart_parameters }}) {
     USES_LANE_SUM
     FOR_ITEMS(member) {
         vec now[STATUS_FIELDS], squares = splat(0.0f), better, undoing;

@@ -1,13 +1,10 @@
-// The end of a restart's epoch, for a member in each lane; accel/ops/descent.py explains it.
+// The end of a restart's epoch, for a member in each lane; accel/optim/restarts.py explains it.
 {% include "rprop.h" %}
 
 enum { STATE, EPOCH, BEST, MARK, SINCE, LAST, DECAY, FOLD, SCALE, STATUS_FIELDS };
 #define RUNNING 1.0f
 #define FINISHED 2.0f
 #define FAILED 3.0f
-#define DESCENT_SETTINGS \
-    RPROP_SETTINGS, int undoes, float first_step, float most_epochs, float patience, \
-    float tolerance, float target
 #define JUDGE(now, error, better, undoing) \
     judge(now, error, &better, &undoing, undoes, most_epochs, patience, tolerance, target)
 

@@ -7,8 +7,9 @@
 #define TARGET(o) load(AT(targets, member) + CELL(block, features, o))
 #define SET_DELTA(o, value) store(AT(deltas, member) + CELL(block, features, o), (value) * mean)
 
-KERNEL void loss(int items, int blocks, int features, int start, int stop, int run, int cells,
-                 CLOCK, IN(sums), IN(targets), IN(weights), OUT(deltas), OUT(totals)) {
+KERNEL void loss(int items, int blocks, int features, int start, int stop, int run,
+                 int total_features, ARRAY(const uint, clock), IN(sums), IN(targets), IN(weights),
+                 OUT(deltas), OUT(totals)) {
     const float mean = 1.0f / TIME(COUNT);
     FOR_ITEMS(item) {
         int number = item;
@@ -16,7 +17,7 @@ KERNEL void loss(int items, int blocks, int features, int start, int stop, int r
         TAKE(block, number, blocks);
         const int member = number, first = start + which * run, end = min(first + run, stop);
         const vec weight = load(AT(weights, member) + CELL(block, 1, 0));
-        GLOBAL float *total = AT(totals, member) + CELL(block, cells, which);
+        GLOBAL float *total = AT(totals, member) + CELL(block, total_features, which);
         vec cost = splat(0.0f);
         {{ add_cost(objective, "first", "end", "KEEP_LOOP") }}
         store(total, load(total) + cost);

@@ -4,7 +4,7 @@
 {% include "batch_moments.h" %}
 
 KERNEL void moments(int items, int splits, int blocks, int channels, int positions, float epsilon,
-                    CLOCK, IN(input), IN(delta), IN(known), OUT(sums)) {
+                    ARRAY(const uint, clock), IN(input), IN(delta), IN(known), OUT(sums)) {
     USES_LANE_SUM
     FOR_ITEMS(item) {
         int number = item;

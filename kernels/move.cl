@@ -5,8 +5,8 @@
 
 KERNEL void move(int items, int blocks, int step_blocks, int channels, int from_height,
                  int from_width, int height, int width, int top, int left, int most, int sign,
-                 int accumulate, int purpose, CLOCK, ARRAY(const uint, keys), IN(input),
-                 OUT(output)) {
+                 int accumulate, int purpose, ARRAY(const uint, clock), ARRAY(const uint, keys),
+                 IN(input), OUT(output)) {
     FOR_ITEMS(item) {
         int number = item;
         TAKE(y, number, height);

@@ -13,9 +13,9 @@
 #define SET_DELTA(o, value) \
     OWN(deltas, OUTPUTS, o) = staged_deltas[(o) * ROWS + row] = (value) * mean
 
-KERNEL void output_layer(int blocks, int cells, CLOCK, IN(input), IN(weights), IN(bias),
-                         IN(targets), IN(row_weights), IN(values), OUT(sums), OUT(deltas),
-                         OUT(totals), OUT(gradient)) {
+KERNEL void output_layer(int blocks, int total_features, ARRAY(const uint, clock), IN(input),
+                         IN(weights), IN(bias), IN(targets), IN(row_weights), IN(values),
+                         OUT(sums), OUT(deltas), OUT(totals), OUT(output)) {
     LOCAL_ARRAY float staged[SLICES * OUTPUTS * ROWS], staged_deltas[OUTPUTS * ROWS];
     int number = GROUP;
     TAKE(part, number, LANES / ROWS);
@@ -41,14 +41,14 @@ KERNEL void output_layer(int blocks, int cells, CLOCK, IN(input), IN(weights), I
         const float mean = 1.0f / TIME(COUNT), weight = OWN(row_weights, 1, 0);
         float cost = 0.0f;
         {{ add_cost(objective, 0, "OUTPUTS", "UNROLL") }}
-        OWN(totals, cells, 0) += cost;
+        OWN(totals, total_features, 0) += cost;
     }
     BARRIER();
     for (int i = slice; i < INPUTS; i += SLICES) {
         float sum = 0.0f;
         UNROLL for (int o = 0; o < OUTPUTS; ++o)
             sum += w[i * OUTPUTS + o] * staged_deltas[o * ROWS + row];
-        OWN(gradient, INPUTS, i) = finished(sum, ACCUMULATE ? OWN(gradient, INPUTS, i) : 0.0f,
+        OWN(output, INPUTS, i) = finished(sum, ACCUMULATE ? OWN(output, INPUTS, i) : 0.0f,
                                             SLOPED ? OWN(values, INPUTS, i) : 0.0f);
     }
 }

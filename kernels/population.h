@@ -5,9 +5,6 @@
 {% include "descent.h" %}
 
 #define COLUMNS (INPUTS + OUTPUTS + 2)
-#define POPULATION                                                                         \
-    int rows, ARRAY(const int, orders), IN(table), OUT(status), OUT(totals), OUT(weights), \
-    OUT(best), OUT(steps), OUT(signs)
 #define TAKE_ORDERS \
     const int epochs = AT(orders, 0)[0], first_row = AT(orders, 0)[1], end_row = AT(orders, 0)[2];
 #define EACH(index, count) UNROLL for (int index = 0; index < (count); ++index)

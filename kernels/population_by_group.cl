@@ -5,6 +5,7 @@
 // local memory. A larger net stages each tile's values and deltas there, and takes its gradients
 // as products over the tile; `synapses` gives the two cells of each weight.
 {% from "neurons.h" import forward, score, backward with context %}
+{% from "parameters.h" import population_parameters, restart_parameters %}
 {% include "population.h" %}
 
 #define LOOP UNROLL
@@ -19,7 +20,8 @@
 #define PITCH (LANES + 4)
 #define STAGED(line, at) (*(LOCAL const float4 *)(staged + (line) * PITCH + (at)))
 
-KERNEL void population_by_group(POPULATION, ARRAY(const int, synapses), DESCENT_SETTINGS) {
+KERNEL void population_by_group({{ population_parameters }}, ARRAY(const int, synapses),
+                                {{ restart_parameters }}) {
     TAKE_ORDERS
     USES_LANE_SUM
     LOCAL_ARRAY float shared_weights[WEIGHTS], staged[STAGED_LINES * PITCH];

@@ -2,6 +2,7 @@
 // test and Rprop. Inputs are broadcast, and TILE rows share each load of a weight. This is the
 // shape for few rows, and for rows that must run in order.
 {% from "neurons.h" import forward, score, backward with context %}
+{% from "parameters.h" import population_parameters, restart_parameters %}
 {% include "population.h" %}
 
 #define LOOP KEEP_LOOP
@@ -17,7 +18,8 @@
 #define ANY_RUNNING(state) any((state) == RUNNING)
 #endif
 
-KERNEL void population_by_lane(POPULATION, OUT(partial), DESCENT_SETTINGS) {
+KERNEL void population_by_lane({{ population_parameters }}, OUT(partial),
+                               {{ restart_parameters }}) {
     TAKE_ORDERS
     const int block = GROUP;
     vec now[STATUS_FIELDS], value[CELLS][TILE], delta[CELLS][TILE], slope[CELLS][TILE];

@@ -3,6 +3,7 @@
 // as a thousand do. Each lane keeps its own sum of every gradient until a run of rows ends. For
 // Rprop the lanes then lie across the weights.
 {% from "neurons.h" import forward, score, backward with context %}
+{% from "parameters.h" import population_parameters, restart_parameters %}
 {% include "population.h" %}
 
 #define LOOP KEEP_LOOP
@@ -14,7 +15,7 @@
 #define SET_GRADIENT(i, sum) gradient[i] = (sum)
 #define PENALISED(v, value) (LANE_NUMBERS + (uint)(v) * LANES < DECAYED ? value : splat(0.0f))
 
-KERNEL void population_by_rows(POPULATION, DESCENT_SETTINGS) {
+KERNEL void population_by_rows({{ population_parameters }}, {{ restart_parameters }}) {
     TAKE_ORDERS
     if (OWN(status, STATUS_FIELDS, STATE) != RUNNING) return;
     const bool fresh = OWN(status, STATUS_FIELDS, EPOCH) == 0.0f;

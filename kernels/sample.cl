@@ -4,8 +4,8 @@
 {% include "clock.h" %}
 
 KERNEL void sample(int items, int span, int blocks, int step_blocks, int features, int rows,
-                   int purpose, float amount, CLOCK, ARRAY(const uint, keys), IN(input),
-                   OUT(output)) {
+                   int purpose, float amount, ARRAY(const uint, clock), ARRAY(const uint, keys),
+                   IN(input), OUT(output)) {
     FOR_ITEMS(item) {
         const int cells = blocks * features, runs = CEIL_DIV(cells, span);
         const int member = item / runs, first = item % runs * span;

@@ -5,8 +5,9 @@
 {% include "epilogue.h" %}
 
 KERNEL void standardise(int items, int span, int blocks, int channels, int positions, float epsilon,
-                        float momentum, CLOCK, IN(input), IN(moments), IN(scales), IN(shifts),
-                        OUT(means), OUT(variances), IN(delta), IN(sums), IN(values), OUT(output)) {
+                        float momentum, ARRAY(const uint, clock), IN(input), IN(moments),
+                        IN(scales), IN(shifts), OUT(means), OUT(variances), IN(delta), IN(sums),
+                        IN(values), OUT(output)) {
     FOR_ITEMS(item) {
         int number = item;
         TAKE(run, number, CEIL_DIV(positions, span));

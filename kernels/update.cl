@@ -8,8 +8,8 @@ FUNCTION float scheduled(float progress) {
     return first_lane({{ schedule.c() }});
 }
 
-KERNEL void update(int items, int span, int size, int decayed, float rate_factor, CLOCK,
-                   IN(settings), IN(errors), OUT(weights), IN(gradients)
+KERNEL void update(int items, int span, int size, int decayed, float rate_factor,
+                   ARRAY(const uint, clock), IN(settings), IN(errors), OUT(weights), IN(gradients)
 {% for name in rule.state %}
                    , OUT({{ name }}_array)
 {% endfor %}

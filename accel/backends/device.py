@@ -3,14 +3,12 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from accel.backends.launch import KernelShape, Launch
 from accel.errors import BackendError
-
-if TYPE_CHECKING:
-    from accel.backends.launch import KernelShape, Launch
 
 Program = Callable[[], None]
 Loop = Callable[[int], None]
@@ -31,7 +29,7 @@ class Operation(Protocol):
 
     def run(self) -> None: ...
 
-    def launches(self, shape: "KernelShape") -> "list[Launch]": ...
+    def launches(self, shape: KernelShape) -> list[Launch]: ...
 
 
 class Device(ABC):
@@ -40,7 +38,7 @@ class Device(ABC):
     backend: str
     index: int = 0
     name: str
-    shape: "KernelShape | None" = None
+    shape: KernelShape | None = None
     """How kernels are laid out for this device; None where operations run as numpy."""
     real: np.dtype = np.dtype(np.float32)
     memory_bytes: int
@@ -81,7 +79,7 @@ class Device(ABC):
     def download(self, buffer: Any, start: int, count: int, dtype: np.dtype) -> np.ndarray:
         """A copy of `count` elements from `start`, once earlier work is done."""
 
-    def lower(self, operations: Sequence[Operation]) -> "list[Launch]":
+    def lower(self, operations: Sequence[Operation]) -> list[Launch]:
         """The operations as launches in this device's shape."""
         assert self.shape is not None
         launches = [launch for op in operations for launch in op.launches(self.shape)]

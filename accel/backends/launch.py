@@ -1,19 +1,17 @@
 """Kernel launches, and the source that every backend compiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from accel.backends.memory import Array, ceil_div
+from accel.backends.signature import Arguments, Kernel, read_kernel
 
 if TYPE_CHECKING:
     import jinja2
 
-Argument = Array | int | float
+HEADERS = ("dialect.h", "teams.h", "functions.h")
 GPU_LANES = 32
 
 
@@ -44,27 +42,28 @@ class KernelShape:
         self,
         kernel: str,
         items: int,
-        arguments: Sequence[Argument],
+        arguments: Arguments,
         work: int = 0,
         **constants: Any,
     ) -> "Launch":
-        """A kernel whose teams share out `items`, which is passed as its first argument."""
+        """A kernel whose teams share out `items`, which is also its argument of that name."""
         if self.gpu:
             groups, size = min(items, self.units * 256), self.lanes
         else:
             groups, size = min(items, self.units * 16), 1
-        return Launch(kernel, self, groups, size, (items, *arguments), constants, work)
+        return Launch(kernel, self, groups, size, {"items": items, **arguments}, constants, work)
 
     def span(self, vectors: int) -> tuple[int, int]:
         """Cut `vectors` cheap, like pieces of work into items: (vectors an item, items)."""
         span = 4 if self.gpu else 256
-        return span, ceil_div(vectors, span)
+        return span, (vectors + span - 1) // span
 
 
 @dataclass(frozen=True)
 class Launch:
     """One run of the kernel in kernels/<kernel>.cl.
 
+    `arguments` go by the names in the kernel's signature, against which they are checked.
     Constants in capitals become #defines; the others fill the template's fragments.
     RESIDENT_GROUPS asks CUDA for few enough registers that so many groups fit a multiprocessor.
     `work` is the launch's multiply-adds, where it has products.
@@ -74,35 +73,32 @@ class Launch:
     shape: KernelShape
     groups: int
     group_size: int
-    arguments: Sequence[Argument]
+    arguments: Arguments
     constants: Mapping[str, Any]
     work: int = 0
 
     def all_constants(self) -> dict[str, Any]:
-        """Its own, over those that every kernel has."""
+        """Those that every kernel has, and then `constants`."""
         shared = {"GPU": self.shape.gpu, "LANES": self.shape.lanes, "GROUP_SIZE": self.group_size}
         return {**shared, "RESIDENT_GROUPS": 1, **self.constants}
 
-    def source(self, headers: Sequence[str] = ("dialect.h", "teams.h", "functions.h")) -> str:
-        """The whole text to compile, the same for every dialect."""
+    def _render(self) -> str:
         constants = self.all_constants()
         defines = {name: int(value) for name, value in constants.items() if name.isupper()}
-        files = [*headers, f"{self.kernel}.cl"]
+        files = [*HEADERS, f"{self.kernel}.cl"]
         return render("program.h", constants | {"defines": defines, "files": files})
+
+    @cached_property
+    def _rendered(self) -> Kernel:
+        return read_kernel(self.kernel, self._render())
+
+    def source(self) -> str:
+        """The whole text to compile, the same for every dialect."""
+        return self._rendered.source
 
     def values(self) -> list[Any]:
         """The arguments as a driver takes them. An array is a buffer, an offset and a stride."""
-        values: list[Any] = []
-        for argument in self.arguments:
-            if isinstance(argument, Array):
-                # An array with one member is shared by all the members.
-                stride = argument.stride if argument.members > 1 else 0
-                values += [argument.buffer.handle, np.int64(argument.offset), np.int64(stride)]
-            elif isinstance(argument, float):
-                values.append(np.float32(argument))
-            else:
-                values.append(np.int32(argument))
-        return values
+        return self._rendered.bind(self.arguments)
 
 
 def kernel_folder() -> Path:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from accel.backends.device import Device
+from accel.backends.signature import ArrayArgument
 from accel.errors import BackendError
 
 ALIGNMENT = 32
@@ -46,7 +47,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Array:
+class Array(ArrayArgument):
     """A view of a buffer as [members, *shape], in C order on every device."""
 
     buffer: Buffer
@@ -63,6 +64,15 @@ class Array:
     @property
     def memory(self) -> "Memory":
         return self.buffer.memory
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.buffer.dtype
+
+    def driver_values(self) -> list[Any]:
+        # An array with one member is shared by all the members.
+        stride = self.stride if self.members > 1 else 0
+        return [self.buffer.handle, np.int64(self.offset), np.int64(stride)]
 
     def part(self, start: int, *shape: int) -> "Array":
         """Each member's elements from `start`, seen as `shape`."""
@@ -84,16 +94,14 @@ class Array:
 
     def _span(self) -> np.ndarray:
         count = (self.members - 1) * self.stride + self.size
-        return self.memory.device.download(
-            self.buffer.handle, self.offset, count, self.buffer.dtype
-        )
+        return self.memory.device.download(self.buffer.handle, self.offset, count, self.dtype)
 
     def share(self, values: Any) -> bool:
         """Try to make a whole, unused array be `values` themselves, which it must never write."""
         usable = (
             isinstance(values, np.ndarray) and values.flags.c_contiguous and values.flags.aligned
         )
-        if not usable or (values.dtype, values.size) != (self.buffer.dtype, self.size):
+        if not usable or (values.dtype, values.size) != (self.dtype, self.size):
             return False
         if (handle := self.memory.device.share(values.reshape(-1))) is not None:
             self.buffer.handle = handle
@@ -107,7 +115,7 @@ class Array:
         """Set from anything that broadcasts to the shape that `read` gives."""
         # What lies between the members' parts must survive.
         whole = self.members == 1 or self.stride == self.size
-        span = np.empty(self.members * self.size, self.buffer.dtype) if whole else self._span()
+        span = np.empty(self.members * self.size, self.dtype) if whole else self._span()
         self._view(span)[...] = values
         self.memory.device.upload(self.buffer.handle, self.offset, span)
 
@@ -159,7 +167,7 @@ class Tensor(Array):
 
     def write(self, values: ArrayLike) -> None:
         steps, blocks, features, lanes = self.shape
-        padded = np.zeros((self.members, steps, features, blocks * lanes), self.buffer.dtype)
+        padded = np.zeros((self.members, steps, features, blocks * lanes), self.dtype)
         padded[..., : self.rows] = values
         super().write(padded.reshape(*padded.shape[:3], blocks, lanes).transpose(0, 1, 3, 2, 4))
 

@@ -32,16 +32,16 @@ def list_devices() -> list[dict[str, object]]:
     return [_describe(Compiler())]
 
 
-def _argument_types(launch: Launch) -> list[tuple[str, str]]:
+def _argument_types(values: Sequence[object]) -> list[tuple[str, str]]:
     return [
         _SCALARS[value.dtype.name] if isinstance(value, np.generic) else ("void *", "P")
-        for value in launch.values()
+        for value in values
     ]
 
 
 def library_source(launch: Launch) -> str:
     """The C text of a launch's kernel, with an entry point that the workers can call."""
-    types = [name for name, _ in _argument_types(launch)]
+    types = [name for name, _ in _argument_types(launch.values())]
     return render("entry.c", {"kernel": launch.kernel, "source": launch.source(), "types": types})
 
 
@@ -50,9 +50,9 @@ def workers_source() -> str:
     return render("workers.c", {})
 
 
-def packed_arguments(launch: Launch, values: Sequence[object]) -> bytes:
+def packed_arguments(values: Sequence[object]) -> bytes:
     """A launch's values as the structure that its entry point reads."""
-    layout = "".join(code for _, code in _argument_types(launch))
+    layout = "".join(code for _, code in _argument_types(values))
     plain = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in values]
     return struct.pack(f"@{layout}", *plain)
 
@@ -65,8 +65,7 @@ class _Recording:
         self.pieces = [launch.groups for launch in launches]
         self._values = [launch.values() for launch in launches]  # keeps the buffers alive
         self._arguments = [
-            ctypes.create_string_buffer(packed_arguments(launch, values))
-            for launch, values in zip(launches, self._values, strict=True)
+            ctypes.create_string_buffer(packed_arguments(values)) for values in self._values
         ]
         self.phases: np.ndarray | None = None
 

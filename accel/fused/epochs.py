@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members
-from accel.backends.launch import GPU_LANES, Argument, KernelShape, Launch
+from accel.backends.launch import GPU_LANES, KernelShape, Launch
 from accel.backends.memory import Array, Tensor, even_tile, round_up
+from accel.backends.signature import Arguments
 from accel.fused.blocks import Block, Scoring
 from accel.fused.wiring import Wiring
 from accel.ops.operation import Op
@@ -150,19 +151,24 @@ class FusedEpochs(Op):
             "DELAYED": len(wiring.delayed),
             "SUMMED_ROWS": SUMMED_ROWS,
         }
-        arguments: list[Argument] = [
-            self.rows,
-            self.orders,
-            self.table,
-            self.status,
-            self.totals,
-            *self.state,
-        ]
+        weights, best, steps, signs = self.state
+        arguments: Arguments = {
+            "rows": self.rows,
+            "orders": self.orders,
+            "table": self.table,
+            "status": self.status,
+            "totals": self.totals,
+            "weights": weights,
+            "best": best,
+            "steps": steps,
+            "signs": signs,
+            **self.descent.arguments(),
+        }
         if shape.gpu and by_team(wiring, self.rows, shape):
             constants |= {"TILE": 1, "STAGED_LINES": _staged_lines(wiring)}
             constants["RESIDENT_GROUPS"] = 12 if wiring.cells <= 48 else 8
             constants["IN_REGISTERS"] = wiring.weights <= REGISTER_WEIGHTS
-            arguments.append(memory.holding(np.array([wiring.synapses()]), np.int32))
+            arguments["synapses"] = memory.holding(np.array([wiring.synapses()]), np.int32)
             kernel, groups = "population_by_group", members
         elif by_team(wiring, self.rows, shape):
             # Eight blocks are a tenth faster than four, unless they add that much padding.
@@ -173,10 +179,9 @@ class FusedEpochs(Op):
         else:
             tile = 1 if wiring.delayed else 8 if shape.registers == 32 and not shape.gpu else 4
             constants |= {"TILE": tile, "most": min(8, shape.registers * 3 // 4 // tile)}
-            arguments.append(memory.tensor(1, 1, wiring.weights, members))
+            arguments["partial"] = memory.tensor(1, 1, wiring.weights, members)
             kernel, groups = "population_by_lane", self.status.blocks
         size = shape.lanes if shape.gpu else 1
-        arguments += self.descent.arguments()
         return [Launch(kernel, shape, groups, size, arguments, constants, self._epoch_work())]
 
     def _epoch_work(self) -> int:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor
+from accel.backends.signature import Arguments
 from accel.ops.operation import Op
 
 
@@ -20,6 +21,14 @@ class ChannelSums(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         values, channels = self.values, self.sums.size
-        sizes = [values.blocks, values.step_blocks, values.rows, values.features // channels]
         items = self.sums.members * channels
-        return [shape.over_items("channel_sums", items, [channels, *sizes, values, self.sums])]
+        arguments: Arguments = {
+            "channels": channels,
+            "blocks": values.blocks,
+            "step_blocks": values.step_blocks,
+            "rows": values.rows,
+            "positions": values.features // channels,
+            "values": values,
+            "sums": self.sums,
+        }
+        return [shape.over_items("channel_sums", items, arguments)]

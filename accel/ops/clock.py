@@ -45,4 +45,4 @@ class Tick(Op):
             time[Time.EPOCH_KEY] = fold(time[Time.SEED_KEY], epoch)[0]
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        return [shape.over_items("tick", 1, [self.clock])]
+        return [shape.over_items("tick", 1, {"clock": self.clock})]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.signature import Arguments
 from accel.ops.operation import Op
 
 
@@ -20,7 +21,11 @@ class Nearest(Op):
         self.labels.data[:, :, 0] = self.distances.data.argmin(axis=2)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        arguments: list[Argument] = [self.distances.features, self.distances, self.labels]
+        arguments: Arguments = {
+            "size": self.distances.features,
+            "distances": self.distances,
+            "labels": self.labels,
+        }
         return [shape.over_items("nearest", self.labels.blocks, arguments)]
 
 
@@ -41,7 +46,13 @@ class ClusterSums(Op):
         self.sums.data[0, present] += np.add.reduceat(rows, starts)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        x = self.input
-        arguments: list[Argument] = [x.rows, x.features, x, self.labels, self.weights, self.sums]
+        arguments: Arguments = {
+            "rows": self.input.rows,
+            "inputs": self.input.features,
+            "input": self.input,
+            "labels": self.labels,
+            "weights": self.weights,
+            "sums": self.sums,
+        }
         items = self.sums.shape[0] if shape.gpu else ceil_div(self.sums.shape[1], shape.lanes)
         return [shape.over_items("cluster_sums", items, arguments)]

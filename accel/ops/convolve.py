@@ -5,6 +5,7 @@ from itertools import groupby
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div, even_tile
+from accel.backends.signature import Arguments
 from accel.ops import convolve_blas
 from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
@@ -115,14 +116,20 @@ class Convolve(WithEpilogue):
             tiles = height * ceil_div(channels, tall) * ceil_div(width, wide)
             if output.members * output.blocks * tiles >= shape.busy_teams // 3:
                 break
-        arrays = [self.input, self.weights, self.bias or self.weights, self.slope_values, output]
+        arguments: Arguments = {
+            "blocks": output.blocks,
+            "input": self.input,
+            "weights": self.weights,
+            "bias": self.bias or self.weights,
+            **self.epilogue_arguments(),
+        }
         launch = shape.over_items(
             "convolve",
             output.members * output.blocks * tiles,
-            [output.blocks, *arrays],
+            arguments,
             _work(self.weights, window, output),
             **_channel_constants(self.weights, window),
-            **self.epilogue(),
+            **self.epilogue_constants(),
             TRANSPOSED=transposed,
             BIASED=self.bias is not None,
             CHANNEL_TILE=tall,
@@ -175,12 +182,20 @@ class ConvWeightGradient(Op):
             splits = min(ceil_div(lines * window.small[1], 512), 64)
         splits = min(splits, lines)
         (gradient, bias), adding = partial_sums(splits, [self.gradient, self.bias], self.accumulate)
-        sizes = [splits, self.small.blocks, self.accumulate and not adding]
+        arguments: Arguments = {
+            "splits": splits,
+            "blocks": self.small.blocks,
+            "accumulate": self.accumulate and not adding,
+            "large": self.large,
+            "small": self.small,
+            "gradient": gradient,
+            "bias": bias,
+        }
         last = (window.small[1] - 1) * window.stride[1] + wide
         launch = shape.over_items(
             "convolve_gradient",
             self.gradient.members * splits * tiles,
-            [*sizes, self.large, self.small, gradient, bias],
+            arguments,
             _work(self.gradient, window, self.small),
             **_channel_constants(self.gradient, window),
             BIASED=self.bias is not None,

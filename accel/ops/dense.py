@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members, cuts, side_by_side
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div, even_tile
+from accel.backends.signature import Arguments, numbered
 from accel.ops.elementwise import EVERY
 from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
@@ -74,13 +75,18 @@ class MatMul(WithEpilogue):
         if self.bias is not None:
             out += self.bias.of(members)[:, None, outputs, None]
 
-    def _arguments(self) -> list[Argument]:
-        arrays = [self.input, self.weights, self.bias or self.weights, self.slope_values]
-        return [self.output.blocks, *arrays, self.output]
+    def _arguments(self) -> Arguments:
+        return {
+            "blocks": self.output.blocks,
+            "input": self.input,
+            "weights": self.weights,
+            "bias": self.bias or self.weights,
+            **self.epilogue_arguments(),
+        }
 
     def _constants(self) -> dict[str, Any]:
         inputs, outputs = self.input.features, self.output.features
-        return self.epilogue() | {
+        return self.epilogue_constants() | {
             "INPUTS": inputs,
             "OUTPUTS": outputs,
             "INPUT_STRIDE": 1 if self.transposed else outputs,
@@ -117,7 +123,7 @@ class MatMul(WithEpilogue):
         if not (self.transposed and output.rows <= most_rows and 64 <= self.input.features <= 8192):
             return None
         items = output.members * output.blocks * ceil_div(output.features, shape.lanes)
-        arguments = [output.rows, *self._arguments()]
+        arguments = self._arguments() | {"rows": output.rows}
         return shape.over_items(
             "thin_dense", items, arguments, **self._constants(), THIN_ROWS=most_rows
         )
@@ -139,9 +145,8 @@ class MatMul(WithEpilogue):
             "THIN_ROWS": THIN_ROWS * can_thin,
         }
         items = tiles * ceil_div(output.blocks, run)
-        return shape.over_items(
-            "dense", items, [thin, run, *self._arguments()], self.work, **constants
-        )
+        arguments = self._arguments() | {"thin": thin, "run_blocks": run}
+        return shape.over_items("dense", items, arguments, self.work, **constants)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         if shape.gpu:
@@ -193,15 +198,25 @@ class WeightGradient(Op):
         """The multiply-adds."""
         return self.gradient.members * self.delta.steps * self.delta.rows * self.gradient.size
 
-    def split(self, splits: int) -> tuple[list[Argument], list[PartialSums]]:
+    def split(self, splits: int) -> tuple[Arguments, list[PartialSums]]:
         """The arguments for `splits` partial sums, and those sums.
 
         Only one member's size may decide the splits, so that a member's sums are its own.
         """
         delta = self.delta
-        partials, adding = partial_sums(splits, [self.gradient, self.bias], self.accumulate)
-        sizes = [splits, delta.blocks, delta.step_blocks, delta.rows]
-        return [*sizes, self.accumulate and not adding, self.input, delta, *partials], adding
+        (gradient, bias), adding = partial_sums(splits, [self.gradient, self.bias], self.accumulate)
+        arguments: Arguments = {
+            "splits": splits,
+            "blocks": delta.blocks,
+            "step_blocks": delta.step_blocks,
+            "rows": delta.rows,
+            "accumulate": self.accumulate and not adding,
+            "input": self.input,
+            "delta": delta,
+            "gradient": gradient,
+            "bias": bias,
+        }
+        return arguments, adding
 
     def _cpu_launches(self, shape: KernelShape) -> list[Launch]:
         delta, inputs = self.delta, self.input.features
@@ -220,7 +235,7 @@ class WeightGradient(Op):
         launch = shape.over_items(
             "dense_gradient",
             self.gradient.members * splits * runs * panels.count,
-            [runs, *arguments],
+            arguments | {"runs": runs},
             **panels.constants(),
             INPUTS=inputs,
             OUTPUTS=delta.features,
@@ -246,14 +261,19 @@ def _gradient_tile(shape: KernelShape, outer: WeightGradient) -> tuple[int, int]
 def _gradient_launch(
     shape: KernelShape, outers: Sequence[WeightGradient]
 ) -> tuple[Launch, list[PartialSums]]:
-    arguments: list[Argument] = []
+    arguments: Arguments = {}
     groups, sums = 0, []
-    for outer in outers:
+    for job, outer in enumerate(outers):
         tile, tiles = _gradient_tile(shape, outer)
         splits = max(1, min(2 * shape.units // tiles, outer.delta.blocks // 8))
-        own, adding = outer.split(splits)
-        sizes = [outer.input.features, outer.delta.features, outer.bias is not None]
-        arguments += [groups, *sizes, *own]
+        job_arguments, adding = outer.split(splits)
+        job_arguments |= {
+            "first": groups,
+            "inputs": outer.input.features,
+            "outputs": outer.delta.features,
+            "biased": outer.bias is not None,
+        }
+        arguments |= numbered(job_arguments, job)
         groups += outer.gradient.members * splits * tiles
         sums += adding
     constants = {"TILE": tile, "RESIDENT_GROUPS": 2, "jobs": len(outers)}

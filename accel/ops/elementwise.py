@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor
+from accel.backends.signature import Arguments
 from accel.ops.formula import Formula
 from accel.ops.functions import Function
 from accel.ops.operation import Op
@@ -43,13 +44,22 @@ class Elementwise(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         output, width = self.output, self.width or self.output.features
         span, runs = shape.span(output.blocks * width)
-        arguments: list[Argument] = [span, output.blocks, width]
+        arguments: Arguments = {
+            "span": span,
+            "blocks": output.blocks,
+            "width": width,
+            "output": output,
+            "features": output.features,
+            "start": self.start,
+        }
         for name, tensor in self.operands.items():
-            arguments += [tensor, tensor.features, self.starts.get(name, 0)]
+            arguments[f"{name}_tensor"] = tensor
+            arguments[f"{name}_features"] = tensor.features
+            arguments[f"{name}_start"] = self.starts.get(name, 0)
         launch = shape.over_items(
             "elementwise",
             output.members * runs,
-            [*arguments, output, output.features, self.start],
+            arguments,
             ACCUMULATE=self.accumulate,
             operands=list(self.operands),
             formula=self.formula.c(),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from accel.backends.memory import Tensor
+from accel.backends.signature import Arguments
 from accel.ops.elementwise import EVERY, Activate, Derivative
 from accel.ops.operation import Op
 
@@ -33,12 +34,12 @@ class WithEpilogue(Op):
         if self.then is not None:
             self.then.run(members)
 
-    @property
-    def slope_values(self) -> Tensor:
-        """The kernel's `values` argument, which it reads only for a slope."""
-        return self.then.values if isinstance(self.then, Derivative) else self.output
+    def epilogue_arguments(self) -> Arguments:
+        """The kernel's `output`, and the `values` that it reads only for a derivative."""
+        values = self.then.values if isinstance(self.then, Derivative) else self.output
+        return {"values": values, "output": self.output}
 
-    def epilogue(self) -> dict[str, Any]:
+    def epilogue_constants(self) -> dict[str, Any]:
         """The constants of kernels/epilogue.h."""
         then = self.then
         return {

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.signature import Arguments, numbered
 from accel.ops.clock import Tick, Time
 from accel.ops.operation import Op
 from accel.randomness import permutation
@@ -57,9 +58,20 @@ class Gather(Op):
         columns = max(tensor.steps * tensor.features for _, tensor in self.pairs)
         wanted = ceil_div(shape.busy_teams, blocks)
         parts = min(wanted, ceil_div(columns, 8 if shape.gpu else 512))
-        arguments: list[Argument] = [parts, blocks, self.clock, self.steps_done]
-        for table, tensor in self.pairs:
-            arguments += [table, tensor, tensor.steps, tensor.features]
-        types = ["uchar" if table.buffer.dtype == np.uint8 else "float" for table, _ in self.pairs]
+        arguments: Arguments = {
+            "parts": parts,
+            "blocks": blocks,
+            "clock": self.clock,
+            "steps_done": self.steps_done,
+        }
+        for number, (table, tensor) in enumerate(self.pairs, 1):
+            pair: Arguments = {
+                "table": table,
+                "tensor": tensor,
+                "steps": tensor.steps,
+                "features": tensor.features,
+            }
+            arguments |= numbered(pair, number)
+        types = ["uchar" if table.dtype == np.uint8 else "float" for table, _ in self.pairs]
         launch = shape.over_items("gather", blocks * parts, arguments, types=types)
         return [replace(launch, groups=min(launch.groups, MAX_GROUPS))]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor
+from accel.backends.signature import Arguments
 from accel.ops.operation import Op
 
 
@@ -38,7 +39,15 @@ class LastStep(Op):
         sequence, last = self.sequence, self.last
         members = sequence.members if self.backward else last.members
         span = 1 if shape.gpu else last.features
-        sizes = [span, sequence.steps, last.blocks, last.features, self.accumulate]
         items = members * last.blocks * last.features // span
-        arguments: list[Argument] = [*sizes, sequence, self.lengths, last]
+        arguments: Arguments = {
+            "span": span,
+            "steps": sequence.steps,
+            "blocks": last.blocks,
+            "features": last.features,
+            "accumulate": self.accumulate,
+            "sequence": sequence,
+            "lengths": self.lengths,
+            "last": last,
+        }
         return [shape.over_items("last_step", items, arguments, BACKWARD=self.backward)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.signature import Arguments
 from accel.ops.clock import Time
 from accel.ops.costs import Objective
 from accel.ops.operation import Op
@@ -56,8 +57,19 @@ class Score(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         sums = self.sums
         run = self.size // self.groups if self.objective.softmax else RUN
-        stop = self.start + self.size
-        sizes = [sums.blocks, sums.features, self.start, stop, run, self.totals.features]
-        arrays = [self.clock, sums, self.targets, self.weights, self.deltas, self.totals]
+        arguments: Arguments = {
+            "blocks": sums.blocks,
+            "features": sums.features,
+            "start": self.start,
+            "stop": self.start + self.size,
+            "run": run,
+            "total_features": self.totals.features,
+            "clock": self.clock,
+            "sums": sums,
+            "targets": self.targets,
+            "weights": self.weights,
+            "deltas": self.deltas,
+            "totals": self.totals,
+        }
         items = self.deltas.members * sums.blocks * ceil_div(self.size, run)
-        return [shape.over_items("loss", items, [*sizes, *arrays], objective=self.objective)]
+        return [shape.over_items("loss", items, arguments, objective=self.objective)]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor
+from accel.backends.signature import Arguments
 from accel.ops.operation import Op
 from accel.ops.sample import RngKey
 from accel.ops.window import Pair, as_maps
@@ -54,10 +55,24 @@ class Move(Op):
         out[...] = out + moved if self.accumulate else moved
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        output, rng = self.output, self.rng
+        output = self.output
         channels = output.features // math.prod(self.output_size)
-        sizes = [output.blocks, output.step_blocks, channels, *self.input_size, *self.output_size]
-        moves = [*self.corner, self.most, self.sign, self.accumulate, rng.purpose]
         items = output.members * output.blocks * channels * self.output_size[0]
-        arguments: list[Argument] = [*sizes, *moves, rng.clock, rng.keys, self.input, output]
+        arguments: Arguments = {
+            "blocks": output.blocks,
+            "step_blocks": output.step_blocks,
+            "channels": channels,
+            "from_height": self.input_size[0],
+            "from_width": self.input_size[1],
+            "height": self.output_size[0],
+            "width": self.output_size[1],
+            "top": self.corner[0],
+            "left": self.corner[1],
+            "most": self.most,
+            "sign": self.sign,
+            "accumulate": self.accumulate,
+            "input": self.input,
+            "output": output,
+            **self.rng.arguments(),
+        }
         return [shape.over_items("move", items, arguments)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.signature import Arguments
 from accel.ops.clock import Time
 from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
@@ -58,10 +59,20 @@ class Moments(Op):
         positions = x.features // channels
         splits = min(ceil_div(shape.busy_teams, channels), ceil_div(x.blocks * positions, 64), 64)
         (sums,), adding = partial_sums(splits, [self.sums], False)
-        sizes = [splits, x.blocks, channels, positions, float(self.epsilon)]
-        arrays = [self.clock, x, self.delta or x, self.known or x, sums]
+        arguments: Arguments = {
+            "splits": splits,
+            "blocks": x.blocks,
+            "channels": channels,
+            "positions": positions,
+            "epsilon": float(self.epsilon),
+            "clock": self.clock,
+            "input": x,
+            "delta": self.delta or x,
+            "known": self.known or x,
+            "sums": sums,
+        }
         items, backward = sums.members * splits * channels, self.delta is not None
-        launch = shape.over_items("moments", items, [*sizes, *arrays], BACKWARD=backward)
+        launch = shape.over_items("moments", items, arguments, BACKWARD=backward)
         return [launch, *adding_launches(shape, adding)]
 
 
@@ -118,15 +129,30 @@ class BatchNormOp(WithEpilogue):
         x, channels = self.input, self.scale.size
         positions = x.features // channels
         span, runs = shape.span(positions)
-        sizes = [span, x.blocks, channels, positions, float(self.epsilon), float(self.momentum)]
-        kept = [self.scale, self.shift, self.mean, self.variance]
-        arrays = [self.clock, x, self.moments or x, *kept, self.delta or x, self.sums or x]
+        arguments: Arguments = {
+            "span": span,
+            "blocks": x.blocks,
+            "channels": channels,
+            "positions": positions,
+            "epsilon": float(self.epsilon),
+            "momentum": float(self.momentum),
+            "clock": self.clock,
+            "input": x,
+            "moments": self.moments or x,
+            "scales": self.scale,
+            "shifts": self.shift,
+            "means": self.mean,
+            "variances": self.variance,
+            "delta": self.delta or x,
+            "sums": self.sums or x,
+            **self.epilogue_arguments(),
+        }
         launch = shape.over_items(
             "standardise",
             self.output.members * x.blocks * channels * runs,
-            [*sizes, *arrays, self.slope_values, self.output],
+            arguments,
             TRAINING=self.moments is not None,
             BACKWARD=self.delta is not None,
-            **self.epilogue(),
+            **self.epilogue_constants(),
         )
         return [launch]

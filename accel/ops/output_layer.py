@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
+from accel.backends.signature import Arguments
 from accel.ops.dense import MatMul
 from accel.ops.loss import Score
 from accel.ops.operation import Op
@@ -26,22 +27,21 @@ class OutputLayer(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         forward, score, backward = self.forward, self.score, self.backward
-        arguments: list[Argument] = [
-            score.sums.blocks,
-            score.totals.features,
-            score.clock,
-            forward.input,
-            forward.weights,
-            forward.bias or forward.weights,
-            score.targets,
-            score.weights,
-            backward.slope_values,
-            score.sums,
-            score.deltas,
-            score.totals,
-            backward.output,
-        ]
-        constants = backward.epilogue() | {
+        arguments: Arguments = {
+            "blocks": score.sums.blocks,
+            "total_features": score.totals.features,
+            "clock": score.clock,
+            "input": forward.input,
+            "weights": forward.weights,
+            "bias": forward.bias or forward.weights,
+            "targets": score.targets,
+            "row_weights": score.weights,
+            "sums": score.sums,
+            "deltas": score.deltas,
+            "totals": score.totals,
+            **backward.epilogue_arguments(),
+        }
+        constants = backward.epilogue_constants() | {
             "objective": score.objective,
             "INPUTS": forward.input.features,
             "OUTPUTS": score.size,

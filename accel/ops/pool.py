@@ -6,8 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor
+from accel.backends.signature import Arguments
 from accel.ops.epilogue import WithEpilogue
 from accel.ops.operation import Op
 from accel.ops.window import Window, as_maps
@@ -46,7 +47,12 @@ class Pool(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         output = self.output
         items = output.members * output.blocks * output.features // self.window.small[1]
-        arguments: list[Argument] = [output.blocks, self.input, self.chosen or output, output]
+        arguments: Arguments = {
+            "blocks": output.blocks,
+            "input": self.input,
+            "chosen": self.chosen or output,
+            "output": output,
+        }
         return [shape.over_items("pool", items, arguments, **self.constants())]
 
 
@@ -82,11 +88,11 @@ class Unpool(WithEpilogue):
     def launches(self, shape: KernelShape) -> list[Launch]:
         pool, output = self.pool, self.output
         items = output.members * output.blocks * output.features // pool.window.large[1]
-        arguments: list[Argument] = [
-            output.blocks,
-            self.delta,
-            pool.chosen or self.delta,
-            self.slope_values,
-            output,
-        ]
-        return [shape.over_items("unpool", items, arguments, **pool.constants(), **self.epilogue())]
+        arguments: Arguments = {
+            "blocks": output.blocks,
+            "delta": self.delta,
+            "chosen": pool.chosen or self.delta,
+            **self.epilogue_arguments(),
+        }
+        constants = pool.constants() | self.epilogue_constants()
+        return [shape.over_items("unpool", items, arguments, **constants)]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.signature import Arguments
 from accel.ops.dense import MatMul
 from accel.ops.operation import Op
 
@@ -38,6 +39,11 @@ class Centres:
     def direct(self) -> bool:
         return self.points.shape[0] <= MAX_DIRECT_INPUTS
 
+    def arguments(self) -> Arguments:
+        """What every kernel on centres takes."""
+        inputs, size = self.points.shape
+        return {"inputs": inputs, "size": size, "centres": self.points, "sharpness": self.sharpness}
+
     def radial(
         self, x: Tensor, output: Tensor, gaussian: bool = True, scale: Tensor | None = None
     ) -> list[Op]:
@@ -67,8 +73,12 @@ class CentreTerms(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         c = self.centres
         items = c.points.members * ceil_div(c.bias.size, shape.lanes)
-        arrays = [c.points, c.log_widths, c.weights, c.bias, c.sharpness]
-        return [shape.over_items("centre_terms", items, [*c.points.shape, *arrays])]
+        arguments = c.arguments() | {
+            "log_widths": c.log_widths,
+            "weights": c.weights,
+            "bias": c.bias,
+        }
+        return [shape.over_items("centre_terms", items, arguments)]
 
 
 @dataclass(frozen=True)
@@ -103,11 +113,18 @@ class Radial(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         c, output = self.centres, self.output
         span = max(32 if shape.gpu else 256, self.input.features // 4)
-        sizes = [span, output.blocks, *c.points.shape, FARTHEST]
+        arguments = c.arguments() | {
+            "span": span,
+            "blocks": output.blocks,
+            "farthest": FARTHEST,
+            "input": self.input,
+            "scale": self.scale or self.input,
+            "output": output,
+        }
         launch = shape.over_items(
             "radial",
             output.members * output.blocks * ceil_div(output.features, span),
-            [*sizes, self.input, c.points, c.sharpness, self.scale or self.input, output],
+            arguments,
             DIRECT=c.direct,
             GAUSSIAN=self.gaussian,
             SCALED=self.scale is not None,
@@ -132,9 +149,9 @@ class CentreGradient(Op):
         gradient *= self.centres.sharpness.data[:, None]
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        c, (inputs, size) = self.centres, self.gradient.shape
+        inputs, size = self.gradient.shape
         items = self.gradient.members * inputs * ceil_div(size, shape.lanes)
-        arguments: list[Argument] = [inputs, size, c.points, c.sharpness, self.pulls, self.gradient]
+        arguments = self.centres.arguments() | {"pulls": self.pulls, "gradient": self.gradient}
         return [shape.over_items("centre_gradient", items, arguments)]
 
 
@@ -158,8 +175,13 @@ class RadialBack(Op):
         out[...] = out + towards if self.accumulate else towards
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        c, gradient = self.centres, self.gradient
-        sizes = [gradient.blocks, *c.points.shape, self.accumulate]
-        arrays = [self.input, c.points, c.sharpness, self.pull, gradient]
+        gradient = self.gradient
+        arguments = self.centres.arguments() | {
+            "blocks": gradient.blocks,
+            "accumulate": self.accumulate,
+            "input": self.input,
+            "pull": self.pull,
+            "gradient": gradient,
+        }
         items = gradient.members * gradient.blocks * gradient.features
-        return [shape.over_items("radial_back", items, [*sizes, *arrays])]
+        return [shape.over_items("radial_back", items, arguments)]

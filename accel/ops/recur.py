@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div, even_tile, round_up
+from accel.backends.signature import Arguments
 from accel.ops.cells import Cell, Steps
 from accel.ops.operation import Op
 
@@ -92,8 +93,19 @@ class Recur(Op):
         fitting = [rows for rows in (1, 8) if shape.gpu and rows * row_bytes <= shape.local_bytes]
         return max(fitting, default=0) if many else min(fitting, default=0)
 
+    def state_arguments(self) -> Arguments:
+        """What the kernels of both directions take."""
+        return {
+            "steps": self.states.steps - 1,
+            "blocks": self.states.step_blocks,
+            "weights": self.weights,
+            "states": self.states,
+            "memories": self.memories,
+            "saved": self.saved,
+        }
+
     def _launch(
-        self, shape: KernelShape, kernel: str, size: int, arguments: list[Argument], **more: Any
+        self, shape: KernelShape, kernel: str, size: int, arguments: Arguments, **more: Any
     ) -> Launch:
         states = self.states
         constants = {
@@ -106,11 +118,9 @@ class Recur(Op):
         steps, blocks = states.steps - 1, states.step_blocks
         groups = states.members * blocks * shape.lanes // more.get("ROWS", shape.lanes)
         work = states.members * steps * states.rows * self.weights.size
-        return Launch(
-            kernel, shape, groups, size, [steps, blocks, *arguments], constants | more, work
-        )
+        return Launch(kernel, shape, groups, size, arguments, constants | more, work)
 
-    def rows_launch(self, shape: KernelShape, kernel: str, arguments: list[Argument]) -> Launch:
+    def rows_launch(self, shape: KernelShape, kernel: str, arguments: Arguments) -> Launch:
         """Either direction in the GPU shape, kernels/recur_rows.h."""
         sums = self.input_sums.features
         size = min(round_up(sums, shape.lanes), GPU_TEAMS * shape.lanes)
@@ -119,7 +129,7 @@ class Recur(Op):
         return self._launch(shape, kernel, size, arguments, ROWS=rows, ON_CHIP=on_chip)
 
     def teams_launch(
-        self, shape: KernelShape, kernel: str, outputs: int, arguments: list[Argument]
+        self, shape: KernelShape, kernel: str, outputs: int, arguments: Arguments
     ) -> Launch:
         """Either direction in teams, kernels/recur.h, for a product with this many outputs."""
         teams = GPU_TEAMS if shape.gpu else 1
@@ -130,11 +140,13 @@ class Recur(Op):
         return self._launch(shape, kernel, size, arguments, TEAMS=teams, TILE=tile)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        given = [self.input_sums, self.weights, self.bias or self.weights]
-        made = [self.states, self.memories, self.saved]
+        arguments = self.state_arguments() | {
+            "input_sums": self.input_sums,
+            "bias": self.bias or self.weights,
+        }
         if self.group_rows(shape):
-            return [self.rows_launch(shape, "recur_rows", [*given, *made])]
-        arguments: list[Argument] = [*given, self.state_sums, *made]
+            return [self.rows_launch(shape, "recur_rows", arguments)]
+        arguments["state_sums"] = self.state_sums
         return [self.teams_launch(shape, "recur", self.input_sums.features, arguments)]
 
 
@@ -187,11 +199,15 @@ class RecurBack(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         forward = self.forward
-        given = [forward.weights, forward.states, forward.memories, forward.saved, self.delta]
-        made = [self.input_deltas, self.state_deltas]
+        arguments = forward.state_arguments() | {
+            "truncate": self.kept_steps,
+            "delta": self.delta,
+            "input_deltas": self.input_deltas,
+            "state_deltas": self.state_deltas,
+        }
         if forward.group_rows(shape):
-            return [forward.rows_launch(shape, "recur_rows_back", [self.kept_steps, *given, *made])]
-        arguments: list[Argument] = [self.kept_steps, *given, self.carried, *made]
+            return [forward.rows_launch(shape, "recur_rows_back", arguments)]
+        arguments["carried"] = self.carried
         return [forward.teams_launch(shape, "recur_back", self.delta.features, arguments)]
 
 
@@ -209,5 +225,10 @@ class Triangle(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         units = self.source.shape[0]
-        arguments: list[Argument] = [units, self.modules, self.source, self.target]
+        arguments: Arguments = {
+            "units": units,
+            "modules": self.modules,
+            "source": self.source,
+            "target": self.target,
+        }
         return [shape.over_items("triangle", self.target.members * units, arguments)]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.signature import Arguments, numbered
 from accel.ops.operation import Op
 
 MAX_JOBS = 6
@@ -46,9 +47,18 @@ def adding_launches(shape: KernelShape, sums: Sequence[PartialSums]) -> list[Lau
     launches = []
     for start in range(0, len(sums), MAX_JOBS):
         jobs, items = sums[start : start + MAX_JOBS], 0
-        arguments: list[Argument] = []
-        for job in jobs:
-            arguments += [items, *job.partials.shape, job.accumulate, job.partials, job.total]
+        arguments: Arguments = {}
+        for number, job in enumerate(jobs):
+            splits, size = job.partials.shape
+            job_arguments: Arguments = {
+                "first": items,
+                "splits": splits,
+                "size": size,
+                "accumulate": job.accumulate,
+                "partials": job.partials,
+                "total": job.total,
+            }
+            arguments |= numbered(job_arguments, number)
             items += job.total.members * ceil_div(job.total.size, shape.lanes)
         launches.append(shape.over_items("sum_partials", items, arguments, jobs=len(jobs)))
     return launches
@@ -66,7 +76,12 @@ class Total(Op):
         self.total.data[:, 0] = values.reshape(len(values), -1).sum(axis=1)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        arguments: list[Argument] = [1, self.values.size, self.values, self.total]
+        arguments: Arguments = {
+            "splits": 1,
+            "size": self.values.size,
+            "values": self.values,
+            "sums": self.total,
+        }
         return [shape.over_items("reduce", self.values.members, arguments, SQUARED=False)]
 
 
@@ -87,11 +102,17 @@ class ClipNorm(Op):
         span, runs = shape.span(ceil_div(size, shape.lanes))
         splits = min(runs, 32)
         squares = gradients.memory.array(members, splits)
-        scaling: list[Argument] = [span, size, splits, float(self.limit), squares, gradients]
+        summing: Arguments = {"splits": splits, "size": size, "values": gradients, "sums": squares}
+        scaling: Arguments = {
+            "span": span,
+            "size": size,
+            "splits": splits,
+            "limit": float(self.limit),
+            "squares": squares,
+            "gradients": gradients,
+        }
         return [
-            shape.over_items(
-                "reduce", members * splits, [splits, size, gradients, squares], SQUARED=True
-            ),
+            shape.over_items("reduce", members * splits, summing, SQUARED=True),
             shape.over_items("clip", members * runs, scaling),
         ]
 
@@ -113,14 +134,14 @@ class Copy(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         size = self.target.size
         span, runs = shape.span(ceil_div(size, shape.lanes))
-        arguments: list[Argument] = [
-            span,
-            size,
-            float(self.keep),
-            float(self.take),
-            self.source,
-            self.target,
-        ]
+        arguments: Arguments = {
+            "span": span,
+            "size": size,
+            "keep": float(self.keep),
+            "take": float(self.take),
+            "source": self.source,
+            "target": self.target,
+        }
         return [shape.over_items("copy", self.target.members * runs, arguments)]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor
+from accel.backends.signature import Arguments
 from accel.ops.clock import Time
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
@@ -20,6 +21,10 @@ class RngKey:
     keys: Array
     purpose: int
 
+    def arguments(self) -> Arguments:
+        """What a kernel needs to make the same numbers."""
+        return {"clock": self.clock, "keys": self.keys, "purpose": self.purpose}
+
     def bits(self, count: int) -> np.ndarray:
         """[members, count], for numpy forms."""
         keys = fold(fold(self.keys.data[:, 0], self.purpose), self.clock.data[0, Time.STEP])
@@ -30,7 +35,7 @@ class RngKey:
 class Sample(Op):
     """output = formula of the input x, the `amount` a, a uniform u in (0, 1) and a normal n.
 
-    The same dice give the same numbers again within a step, so no mask needs keeping.
+    The same key gives the same numbers again within a step, so no mask needs keeping.
     """
 
     formula: Formula
@@ -52,13 +57,23 @@ class Sample(Op):
         out[...] = out + result if self.accumulate else result
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        output, rng = self.output, self.rng
+        output = self.output
         span, runs = shape.span(output.blocks * output.features)
-        sizes = [span, output.blocks, output.step_blocks, output.features, output.rows]
+        arguments: Arguments = {
+            "span": span,
+            "blocks": output.blocks,
+            "step_blocks": output.step_blocks,
+            "features": output.features,
+            "rows": output.rows,
+            "amount": float(self.amount),
+            "input": self.input,
+            "output": output,
+            **self.rng.arguments(),
+        }
         launch = shape.over_items(
             "sample",
             output.members * runs,
-            [*sizes, rng.purpose, float(self.amount), rng.clock, rng.keys, self.input, output],
+            arguments,
             NORMAL="n" in self.formula.variables,
             ACCUMULATE=self.accumulate,
             formula=self.formula.c(),

@@ -8,8 +8,9 @@ usual ones, which numpy and GPUs still run.
 from dataclasses import dataclass
 from typing import Any
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor, even_tile
+from accel.backends.signature import Arguments
 from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.gradients import Gradients
 from accel.ops.last_step import LastStep
@@ -38,23 +39,26 @@ class SmallRecur(Op):
         for part in self._parts():
             part.run()
 
-    def arrays(self) -> list[Argument]:
-        """The arguments that both directions' kernels take."""
-        product, recur = self.product, self.recur
+    def launch(self, shape: KernelShape, kernel: str, arguments: Arguments, **more: Any) -> Launch:
+        """A launch of either direction's kernel, with the arguments that both take added."""
+        product, recur, states = self.product, self.recur, self.recur.states
         assert product.bias
-        inputs = [product.input, product.weights, product.bias]
-        state = [recur.weights, recur.bias or recur.weights]
-        return [*inputs, *state, self.lengths, recur.states, recur.memories]
-
-    def launch(
-        self, shape: KernelShape, kernel: str, arguments: list[Argument], **more: Any
-    ) -> Launch:
-        """A launch of either direction's kernel."""
-        recur, states = self.recur, self.recur.states
+        shared: Arguments = {
+            "steps": states.steps - 1,
+            "blocks": states.step_blocks,
+            "input": product.input,
+            "input_weights": product.weights,
+            "bias": product.bias,
+            "state_weights": recur.weights,
+            "state_bias": recur.bias or recur.weights,
+            "lengths": self.lengths,
+            "states": states,
+            "memories": recur.memories,
+        }
         units, tile = states.features, 16 if shape.registers == 32 else 12
         constants = {
             "cell": recur.cell,
-            "INPUTS": self.product.input.features,
+            "INPUTS": product.input.features,
             "UNITS": units,
             "GATES": recur.cell.gates,
             "MODULES": recur.modules,
@@ -64,13 +68,13 @@ class SmallRecur(Op):
             "UNIT_TILE": even_tile(units, tile),
             "GROUPED": max(n for n in range(1, shape.registers // 8 + 1) if units % n == 0),
         }
-        groups, sizes = states.members * states.step_blocks, [states.steps - 1, states.step_blocks]
-        return Launch(kernel, shape, groups, 1, [*sizes, *arguments], constants | more)
+        groups = states.members * states.step_blocks
+        return Launch(kernel, shape, groups, 1, shared | arguments, constants | more)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         if shape.gpu:
             return [launch for part in self._parts() for launch in part.launches(shape)]
-        return [self.launch(shape, "small_recur", [*self.arrays(), self.output])]
+        return [self.launch(shape, "small_recur", {"output": self.output})]
 
 
 @dataclass(frozen=True)
@@ -99,15 +103,22 @@ class SmallRecurBack(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         if shape.gpu:
             return [launch for part in self._parts() for launch in part.launches(shape)]
-        delta, inputs, state = self.delta, self.input_outer, self.state_outer
-        gradients = [inputs.gradient, inputs.bias, state.gradient, state.bias]
-        partials, adding = partial_sums(delta.step_blocks, gradients, accumulate=False)
-        kept = self.back.input_deltas if self.keeps_deltas else delta
-        arrays = [*self.forward.arrays(), delta, kept, *partials]
+        delta = self.delta
+        gradients = {
+            "input_gradient": self.input_outer.gradient,
+            "bias_gradient": self.input_outer.bias,
+            "state_gradient": self.state_outer.gradient,
+            "state_bias_gradient": self.state_outer.bias,
+        }
+        partials, adding = partial_sums(delta.step_blocks, [*gradients.values()], accumulate=False)
+        arguments: Arguments = {
+            "rows": delta.rows,
+            "truncate": self.back.kept_steps,
+            "delta": delta,
+            "input_deltas": self.back.input_deltas if self.keeps_deltas else delta,
+        }
+        arguments.update(zip(gradients, partials, strict=True))
         launch = self.forward.launch(
-            shape,
-            "small_recur_back",
-            [delta.rows, self.back.kept_steps, *arrays],
-            KEEPS_DELTAS=self.keeps_deltas,
+            shape, "small_recur_back", arguments, KEEPS_DELTAS=self.keeps_deltas
         )
         return [launch, *adding_launches(shape, adding)]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor
+from accel.backends.signature import Arguments
 from accel.ops.operation import Op
 
 
@@ -40,13 +41,16 @@ class SoftmaxOp(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         output = self.output
-        sizes = [output.blocks, output.features, self.start, self.size, self.groups]
-        arguments: list[Argument] = [
-            *sizes,
-            self.accumulate,
-            self.input,
-            self.delta or self.input,
-            output,
-        ]
+        arguments: Arguments = {
+            "blocks": output.blocks,
+            "features": output.features,
+            "start": self.start,
+            "size": self.size,
+            "groups": self.groups,
+            "accumulate": self.accumulate,
+            "input": self.input,
+            "delta": self.delta or self.input,
+            "output": output,
+        }
         items = output.members * output.blocks * self.groups
         return [shape.over_items("softmax", items, arguments, BACKWARD=self.delta is not None)]

@@ -5,8 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array
+from accel.backends.signature import Arguments
 from accel.errors import AccelError
 from accel.ops.operation import Op
 from accel.optim.rprop import Rprop
@@ -59,10 +60,16 @@ class RestartRule:
                 "and the target finite"
             )
 
-    def arguments(self) -> list[Argument]:
-        """DESCENT_SETTINGS."""
-        own = self.first_step, self.epochs, self.patience or HUGE, self.tolerance, self.target
-        return [*self.rule.arguments().values(), *map(float, own)]
+    def arguments(self) -> Arguments:
+        """The `restart_parameters` of kernels/parameters.h."""
+        return {
+            **self.rule.arguments(),
+            "first_step": float(self.first_step),
+            "most_epochs": float(self.epochs),
+            "patience": float(self.patience or HUGE),
+            "tolerance": float(self.tolerance),
+            "target": float(self.target),
+        }
 
     def advance(
         self,
@@ -128,8 +135,18 @@ class RestartStep(Op):
             )
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        sizes = [self.gradient.size, self.decayed, self.beginning]
-        arguments: list[Argument] = [*sizes, self.status, self.cost, self.gradient, *self.state]
-        return [
-            shape.over_items("descend", self.status.members, arguments + self.descent.arguments())
-        ]
+        weights, best, steps, signs = self.state
+        arguments: Arguments = {
+            "size": self.gradient.size,
+            "decayed": self.decayed,
+            "beginning": self.beginning,
+            "status": self.status,
+            "cost": self.cost,
+            "gradient": self.gradient,
+            "weights": weights,
+            "best": best,
+            "steps": steps,
+            "signs": signs,
+            **self.descent.arguments(),
+        }
+        return [shape.over_items("descend", self.status.members, arguments)]

@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 
 from accel.backends.cores import PASS_WORK, by_members
-from accel.backends.launch import Argument, KernelShape, Launch
+from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, ceil_div
+from accel.backends.signature import Arguments
 from accel.ops.clock import Time
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
@@ -75,9 +76,20 @@ class Update(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         size = self.weights.size
         span, runs = shape.span(ceil_div(size, shape.lanes))
-        sizes = [span, size, self.decayed, float(self.rate_factor)]
-        arrays = [self.clock, self.settings, self.errors, self.weights, self.gradients, *self.state]
-        arguments: list[Argument] = [*sizes, *arrays, *self.rule.arguments().values()]
+        arguments: Arguments = {
+            "span": span,
+            "size": size,
+            "decayed": self.decayed,
+            "rate_factor": float(self.rate_factor),
+            "clock": self.clock,
+            "settings": self.settings,
+            "errors": self.errors,
+            "weights": self.weights,
+            "gradients": self.gradients,
+            **self.rule.arguments(),
+        }
+        for name, array in zip(self.rule.state, self.state, strict=True):
+            arguments[f"{name}_array"] = array
         items = self.weights.members * runs
         return [
             shape.over_items("update", items, arguments, rule=self.rule, schedule=self.schedule)
