@@ -61,6 +61,10 @@ class BatchLoader:
     scored: also deal the targets and row weights.
     most_bytes: the most device memory to use for rows; by default half of what is left.
     extras: more arrays with a row for each row, each with the tensor that it goes to.
+
+    Two attributes reach the clock at the first step, and after a `seek`. `schedule_steps` is the
+    length of the learning rate's schedule, and `earlier_steps` counts the steps that the
+    optimiser's state took in earlier runs.
     """
 
     def __init__(
@@ -78,6 +82,8 @@ class BatchLoader:
         self._plan, self.rows = plan, len(rows)
         self.epoch_steps = ceil_div(len(rows), plan.rows)
         self.total_steps = epochs * self.epoch_steps
+        self.schedule_steps = self.total_steps
+        self.earlier_steps = 0
         if max(self.total_steps, self.rows) >= 2**31:
             raise DataError("a run is limited to 2**31 rows and steps; use fewer epochs")
         self._shuffle = shuffle and self.epoch_steps > 1
@@ -163,7 +169,8 @@ class BatchLoader:
     def _set_clock(self) -> None:
         time = np.zeros(len(Time), np.uint32)
         time[[Time.STEP, Time.ROWS, Time.EPOCH_STEPS]] = self.step, self.rows, self.epoch_steps
-        time[[Time.TOTAL_STEPS, Time.SEED_KEY]] = self.total_steps, self._key
+        time[[Time.TOTAL_STEPS, Time.SEED_KEY]] = self.schedule_steps, self._key
+        time[Time.EARLIER_STEPS] = self.earlier_steps
         if self.streamed:
             time[Time.FIRST_RESIDENT] = self.batch_rows(self._resident[0]).start
         elif self._shuffle:
