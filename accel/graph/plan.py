@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from accel.backends.memory import Array, Memory, Tensor
 from accel.graph.net import INPUT, Net, Node, NodeGroup
 from accel.layers.context import LayerContext
+from accel.layers.layer import Shape
 from accel.ops.clock import Time
 from accel.ops.convolve import ConvWeightGradient
 from accel.ops.costs import Loss, objectives
@@ -19,12 +21,130 @@ from accel.ops.gradients import Gradients
 from accel.ops.loss import Score
 from accel.ops.operation import Op, fuse
 from accel.ops.reduce import Copy, clear
+from accel.ops.sample import RngKey
 from accel.ops.softmax import SoftmaxOp
+from accel.randomness import purpose
 
 
 def repeat(steps: Iterable[int], body: Callable[[int], list[Op]]) -> list[Op]:
     """The body for each step. Steps differ only in offsets, so they share their kernels."""
     return [operation for step in steps for operation in body(step)]
+
+
+@dataclass(frozen=True)
+class PlanContext(LayerContext):
+    """One node's part of a plan, as its layer sees it."""
+
+    plan: "Plan"
+    node: Node
+    step: int | None = None
+
+    def _now(self, tensor: Tensor) -> Tensor:
+        return tensor if self.step is None else tensor.at(self.step)
+
+    def at(self, step: int | None) -> "PlanContext":
+        return replace(self, step=step)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def frozen(self) -> bool:
+        return self.node.rate == 0
+
+    @property
+    def steps(self) -> int:
+        return self.plan.steps
+
+    @property
+    def truncate(self) -> int:
+        return self.plan.truncate
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.plan.lengths
+
+    @property
+    def clock(self) -> Array:
+        return self.plan.clock
+
+    @property
+    def training(self) -> bool:
+        return self.plan.training
+
+    @property
+    def rng(self) -> RngKey:
+        name = self.node.name if self.step is None else f"{self.node.name}@{self.step}"
+        return RngKey(self.plan.clock, self.plan.keys, purpose(name))
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return self.plan.net.input_shapes(self.node)
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.plan.net.shapes[self.node.name]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self._now(self.plan.values[name]) for name in self.node.inputs]
+
+    @property
+    def input_density(self) -> float:
+        is_data = self.plan.values[self.node.inputs[0]] == self.plan.input
+        return self.plan.input_density if is_data else 1.0
+
+    @property
+    def output(self) -> Tensor:
+        return self._now(self.plan.sums[self.node.name])
+
+    @property
+    def values(self) -> Tensor:
+        """The sums after the activation; usually the same tensor."""
+        return self._now(self.plan.values[self.node.name])
+
+    @property
+    def delta(self) -> Tensor:
+        return self._now(self.plan.deltas[self.node.name])
+
+    def wants_gradient(self, index: int = 0) -> bool:
+        return self.node.inputs[index] in self.plan.deltas
+
+    def input_gradient(self, index: int = 0) -> tuple[Tensor, bool]:
+        tensor = self.plan.deltas[self.node.inputs[index]]
+        return self._now(tensor), self.plan.claim(tensor)
+
+    def _slot(self, block: Array, name: str) -> Array:
+        slots = self.plan.net.slots
+        slot = slots.get(f"{self.node.name}.{name}")
+        slot = slot or slots[f"{self.node.layer.shares_with}.{name}"]
+        return block.part(slot.start, *slot.parameter.shape)
+
+    def parameter(self, name: str) -> Array:
+        return self._slot(self.plan.weights, name)
+
+    def gradient(self, name: str) -> tuple[Array, bool]:
+        array = self._slot(self.plan.gradients, name)
+        return array, self.plan.claim(array)
+
+    def scratch(self, name: str, features: int, steps: int | None = None) -> Tensor:
+        plan, key = self.plan, (self.node.name, name)
+        if key not in plan.scratch:
+            count = steps or plan.sums[self.node.name].steps
+            plan.scratch[key] = plan.memory.tensor(plan.members, count, features, plan.rows)
+        tensor = plan.scratch[key]
+        assert isinstance(tensor, Tensor)
+        return tensor if steps else self._now(tensor)
+
+    def scratch_array(self, name: str, *shape: int) -> Array:
+        plan, key = self.plan, (self.node.name, name)
+        if key not in plan.scratch:
+            plan.scratch[key] = plan.memory.array(plan.members, *shape)
+        return plan.scratch[key]
+
+    def carry(self, last: Tensor, first: Tensor) -> None:
+        self.plan.carried[first] = last
 
 
 class Plan:
@@ -141,7 +261,7 @@ class Plan:
         """Whether the loss applies this node's function."""
         return scored and node.name == self.net.output and not self.net.readers(node.name)
 
-    def _forward(self, context: LayerContext, scored: bool) -> list[Op]:
+    def _forward(self, context: PlanContext, scored: bool) -> list[Op]:
         node, function = context.node, context.node.layer.function
         if self._is_view(node):
             return []
@@ -164,7 +284,7 @@ class Plan:
 
         def at(step: int | None) -> list[Op]:
             return [
-                op for n in group.nodes for op in self._forward(LayerContext(self, n, step), scored)
+                op for n in group.nodes for op in self._forward(PlanContext(self, n, step), scored)
             ]
 
         return fuse(repeat(range(self.steps), at) if group.stepwise else at(None))
@@ -189,7 +309,7 @@ class Plan:
             start += head.size
         return operations
 
-    def _to_sums(self, context: LayerContext, scored: bool) -> list[Op]:
+    def _to_sums(self, context: PlanContext, scored: bool) -> list[Op]:
         """Carry a node's gradient back through its activation."""
         function, delta = context.node.layer.function, context.delta
         if function == "linear" or self._is_scored(context.node, scored):
@@ -198,7 +318,7 @@ class Plan:
             return [SoftmaxOp(context.values, delta, 0, delta.features, delta=delta)]
         return [Derivative(function_of(function), context.output, context.values, delta)]
 
-    def _to_inputs(self, context: LayerContext, scored: bool) -> list[Op]:
+    def _to_inputs(self, context: PlanContext, scored: bool) -> list[Op]:
         node = context.node
         if self._is_view(node) or not any(map(context.wants_gradient, range(len(node.inputs)))):
             return []
@@ -218,13 +338,13 @@ class Plan:
 
     def _group_backward(self, group: NodeGroup, scored: bool) -> list[Op]:
         contexts = [
-            LayerContext(self, node) for node in reversed(group.nodes) if node.name in self.deltas
+            PlanContext(self, node) for node in reversed(group.nodes) if node.name in self.deltas
         ]
 
-        def first_half(context: LayerContext) -> list[Op]:
+        def first_half(context: PlanContext) -> list[Op]:
             return self._to_sums(context, scored) + context.node.layer.prepare_backward(context)
 
-        def parameters(context: LayerContext) -> list[Op]:
+        def parameters(context: PlanContext) -> list[Op]:
             learns = context.node.rate or context.node.layer.shares_with
             return self._postpone(context.node.layer.gradients(context)) if learns else []
 

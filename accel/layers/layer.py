@@ -4,15 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from accel.errors import AccelError
+from accel.layers.context import LayerContext
 from accel.ops.costs import Head
 from accel.ops.functions import SOFTMAX, Activation, checked_activation, function_of
 from accel.ops.operation import Op
-
-if TYPE_CHECKING:
-    from accel.layers.context import LayerContext
 
 Shape = tuple[int, ...]
 """One row's values at one step: (features,) or (channels, height, width)."""
@@ -124,17 +122,17 @@ class Layer(ABC):
         return sum(p.size for p in self.parameters(inputs) if p.decayed)
 
     @abstractmethod
-    def forward(self, context: "LayerContext") -> list[Op]:
+    def forward(self, context: LayerContext) -> list[Op]:
         """Compute `context.output` from `context.inputs`."""
 
     @abstractmethod
-    def backward(self, context: "LayerContext") -> list[Op]:
+    def backward(self, context: LayerContext) -> list[Op]:
         """Carry `context.delta` to each `context.input_gradient` that is wanted."""
 
-    def gradients(self, context: "LayerContext") -> list[Op]:
+    def gradients(self, context: LayerContext) -> list[Op]:
         """Compute each `context.gradient` of its parameters, over all steps."""
         return []
 
-    def prepare_backward(self, context: "LayerContext") -> list[Op]:
+    def prepare_backward(self, context: LayerContext) -> list[Op]:
         """Work that `gradients` and `backward` both need done first."""
         return []

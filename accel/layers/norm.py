@@ -47,11 +47,11 @@ class BatchNorm(Layer):
 
     def moments(self, context: LayerContext) -> Moments:
         """The operation that measures the batch."""
-        return Moments(context.plan.clock, context.input, self._sums(context, "moments"))
+        return Moments(context.clock, context.input, self._sums(context, "moments"))
 
     def _standardise(self, context: LayerContext) -> BatchNormOp:
         return BatchNormOp(
-            clock=context.plan.clock,
+            clock=context.clock,
             input=context.input,
             scale=context.parameter("scale"),
             shift=context.parameter("shift"),
@@ -66,22 +66,20 @@ class BatchNorm(Layer):
     def forward(self, context: LayerContext) -> list[Op]:
         if not context.training:
             return [self._standardise(context)]
-        if context.plan.rows == 1 and context.input.features == context.output_shape[0]:
+        if context.input.rows == 1 and context.input.features == context.output_shape[0]:
             raise AccelError(
-                f"layer {context.node.name!r} cannot normalise a batch of one row; use more"
+                f"layer {context.name!r} cannot normalise a batch of one row; use more"
             )
         return [self.moments(context), self._standardise(context)]
 
     def prepare_backward(self, context: LayerContext) -> list[Op]:
         sums, known = self._sums(context, "sums"), self._sums(context, "moments")
-        summing = Moments(
-            context.plan.clock, context.input, sums, self.epsilon, context.delta, known
-        )
+        summing = Moments(context.clock, context.input, sums, self.epsilon, context.delta, known)
         if context.training:
             return [summing]
         # Moments that stand for the running statistics: no offset from the mean as the pivot.
         channels = context.output_shape[0]
-        count = float(context.plan.rows * context.input.features // channels)
+        count = float(context.input.rows * context.input.features // channels)
         return [
             Copy(context.parameter("variance"), known.part(channels, channels), take=count),
             Copy(context.parameter("mean"), known.part(2 * channels, channels)),

@@ -58,7 +58,7 @@ class Recurrent(Layer):
         return context.parameter("state_weights")
 
     def _over_time(self, context: LayerContext, name: str, parts: int = 1, more: int = 0) -> Tensor:
-        return context.scratch(name, parts * self.size, context.plan.steps + more)
+        return context.scratch(name, parts * self.size, context.steps + more)
 
     def _recur(self, context: LayerContext) -> Recur:
         cell, states = self.cell, self._over_time(context, "states", more=1)
@@ -87,18 +87,18 @@ class Recurrent(Layer):
             output=recur.input_sums,
             density=context.input_density,
         )
-        states = recur.states.during(1, context.plan.steps + 1)
+        states = recur.states.during(1, context.steps + 1)
         if self.sequences:
             return product, recur, Copy(states, context.output)
-        return product, recur, LastStep(states, context.plan.lengths, context.output)
+        return product, recur, LastStep(states, context.lengths, context.output)
 
     def _small_recur(self, context: LayerContext) -> SmallRecur:
-        return SmallRecur(*self._forward_parts(context), context.plan.lengths, context.output)
+        return SmallRecur(*self._forward_parts(context), context.lengths, context.output)
 
     def forward(self, context: LayerContext) -> list[Op]:
         recur = self._recur(context)
         for tensor in (recur.states, recur.memories):
-            context.carry(tensor.at(context.plan.steps), tensor.at(0))
+            context.carry(tensor.at(context.steps), tensor.at(0))
         return (
             [self._small_recur(context)]
             if self._is_small(context)
@@ -114,12 +114,12 @@ class Recurrent(Layer):
             context.scratch("carried", 2 * self.size, 1),
             input_deltas,
             self._over_time(context, "state_deltas", self.cell.gates) if differ else input_deltas,
-            context.plan.truncate,
+            context.truncate,
         )
 
     def _outers(self, context: LayerContext) -> tuple[WeightGradient, WeightGradient]:
         back = self._recur_back(context)
-        before = back.forward.states.during(0, context.plan.steps)
+        before = back.forward.states.during(0, context.steps)
         input_weights, state_weights, bias = (
             context.gradient(name)[0] for name in ("input_weights", "state_weights", "bias")
         )
@@ -134,7 +134,7 @@ class Recurrent(Layer):
     def prepare_backward(self, context: LayerContext) -> list[Op]:
         back, spread = self._recur_back(context), None
         if not self.sequences:
-            spread = LastStep(back.delta, context.plan.lengths, context.delta, backward=True)
+            spread = LastStep(back.delta, context.lengths, context.delta, backward=True)
         if self._is_small(context):
             forward, outers = self._small_recur(context), self._outers(context)
             return [

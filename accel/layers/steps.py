@@ -38,12 +38,12 @@ class Delay(Layer):
         if context.step:
             return [Copy(context.at(context.step - 1).input, context.output)]
         state = context.scratch("state", self.size, steps=1)
-        context.carry(context.at(context.plan.steps - 1).input, state)
+        context.carry(context.at(context.steps - 1).input, state)
         return [Copy(state, context.output)]
 
     def backward(self, context: LayerContext) -> list[Op]:
-        step, truncate = context.step, context.plan.truncate
-        if not step or self.constant or (truncate and (context.plan.steps - step) % truncate == 0):
+        step, truncate = context.step, context.truncate
+        if not step or self.constant or (truncate and (context.steps - step) % truncate == 0):
             return []
         return [Copy(context.delta, context.at(step - 1).input_gradient()[0], keep=1.0)]
 
@@ -60,8 +60,8 @@ class Last(Layer):
         return False
 
     def forward(self, context: LayerContext) -> list[Op]:
-        return [LastStep(context.input, context.plan.lengths, context.output)]
+        return [LastStep(context.input, context.lengths, context.output)]
 
     def backward(self, context: LayerContext) -> list[Op]:
         gradient, adding = context.input_gradient()
-        return [LastStep(gradient, context.plan.lengths, context.delta, True, adding)]
+        return [LastStep(gradient, context.lengths, context.delta, True, adding)]

@@ -6,8 +6,8 @@ from accel.backends.memory import Array
 from accel.data import Rows
 from accel.graph.loader import BatchLoader
 from accel.graph.net import Net
+from accel.graph.plan import PlanContext
 from accel.layers import BatchNorm
-from accel.layers.context import LayerContext
 from accel.models.inference import RESIDENT_BYTES, forward_plan
 from accel.ops.norm import mean_and_variance
 
@@ -22,7 +22,7 @@ def settle_statistics(net: Net, weights: Array, rows: Rows) -> None:
     for place, node in enumerate(nodes):
         if not isinstance(node.layer, BatchNorm) or not node.rate:
             continue
-        context = LayerContext(plan, node)
+        context = PlanContext(plan, node)
         measuring = node.layer.moments(context)
         before = [op for group in net.groups[:place] for op in plan.group_forward(group)]
         program = weights.memory.device.record([*loader.operations, *before, measuring])

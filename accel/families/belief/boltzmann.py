@@ -6,8 +6,7 @@ from itertools import count
 
 from accel.backends.memory import Tensor
 from accel.graph.net import Node
-from accel.graph.plan import Plan
-from accel.layers.context import LayerContext
+from accel.graph.plan import Plan, PlanContext
 from accel.ops.costs import objective
 from accel.ops.elementwise import Activate
 from accel.ops.formula import Formula
@@ -23,7 +22,7 @@ DRAWS: dict[object, Formula] = {BINARY: Formula("1 if u < x else 0"), GAUSSIAN: 
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Rewired(LayerContext):
+class _Rewired(PlanContext):
     """A node's parameters between two other tensors."""
 
     source: Tensor
