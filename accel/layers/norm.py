@@ -19,7 +19,8 @@ class BatchNorm(Layer):
     """Standardise each feature, or each channel of maps, then scale, shift and activate it.
 
     Training uses the batch's mean and variance, and moves running ones by `momentum`. When it
-    ends, those are replaced by the exact ones of the training rows.
+    ends, those are replaced by the exact ones of the training rows. A frozen node always uses
+    its stored mean and variance, and leaves them as they are.
     """
 
     activation: Activation = "linear"
@@ -42,6 +43,9 @@ class BatchNorm(Layer):
             Parameter("variance", shape, centre=1.0, trained=False),
         ]
 
+    def _uses_batch(self, context: LayerContext) -> bool:
+        return context.training and not context.frozen
+
     def _sums(self, context: LayerContext, name: str) -> Array:
         return context.scratch_array(name, 3, context.output_shape[0])
 
@@ -59,12 +63,12 @@ class BatchNorm(Layer):
             variance=context.parameter("variance"),
             epsilon=self.epsilon,
             momentum=self.momentum,
-            moments=self._sums(context, "moments") if context.training else None,
+            moments=self._sums(context, "moments") if self._uses_batch(context) else None,
             output=context.output,
         )
 
     def forward(self, context: LayerContext) -> list[Op]:
-        if not context.training:
+        if not self._uses_batch(context):
             return [self._standardise(context)]
         if context.input.rows == 1 and context.input.features == context.output_shape[0]:
             raise AccelError(
@@ -73,6 +77,8 @@ class BatchNorm(Layer):
         return [self.moments(context), self._standardise(context)]
 
     def prepare_backward(self, context: LayerContext) -> list[Op]:
+        if context.frozen:  # the sums serve only the batch's statistics and the parameters
+            return []
         sums, known = self._sums(context, "sums"), self._sums(context, "moments")
         summing = Moments(context.clock, context.input, sums, self.epsilon, context.delta, known)
         if context.training:

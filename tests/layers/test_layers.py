@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from accel import Model, Net, Recipe, Workbench, train
+from accel import Model, Net, Node, Recipe, Workbench, train
 from accel import layers as L
 from support import EXACT, normal, require_peer, same
 
@@ -126,3 +126,19 @@ def test_training_ends_with_the_exact_statistics_of_each_layer(device):
         values = bench.activation(before)[0]
         same(model.parameter(f"{layer}.mean")[0] + 1, values.mean(axis=0) + 1)
         same(model.parameter(f"{layer}.variance")[0], values.var(axis=0), 1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 19])
+def test_a_frozen_batch_norm_trains_with_its_stored_statistics(device, rows):
+    model = disturbed(Net(3, [L.Dense(4), Node("norm", L.BatchNorm("tanh"), rate=0)]), device)
+    stored = {name: model.parameter(name).copy() for name in model.net.slots if "norm" in name}
+    x, pull, bench = normal(rows, 3), normal(rows, 4, seed=1), Workbench(model)
+    gain = stored["norm.scale"] / np.sqrt(stored["norm.variance"] + 1e-5)
+    sums = x @ model.parameter("dense1.weights")[0] + model.parameter("dense1.bias")
+    expected = np.tanh(gain * (sums - stored["norm.mean"]) + stored["norm.shift"])
+    same(bench.forward(x)[0], expected)
+    bench.backward(gradient=pull)
+    same(bench.gradient("dense1.weights")[0], x.T @ (pull * (1 - expected**2) * gain))
+    train(model, x, pull, epochs=2, batch=10)
+    for name, values in stored.items():
+        assert np.array_equal(model.parameter(name), values)
