@@ -6,9 +6,12 @@ from functools import cached_property
 from itertools import groupby
 
 from accel.graph.net import INPUT, Net, Node
-from accel.layers import Activation, Concatenate, Delay, Dense, Flatten, Select
+from accel.layers import Activation, Concatenate, Delay, Dense, Flatten, Outputs, Select, Softmax
 from accel.ops.costs import Head
 from accel.ops.functions import LINEAR, SOFTMAX, Function, function_of
+
+_WIRED = (Activation, Concatenate, Delay, Dense, Flatten, Outputs, Select, Softmax)
+"""These classes exactly: a subclass may compute something else."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,8 @@ def wiring_of(net: Net) -> Wiring | None:
     """The neurons of a net of dense layers and plain wiring; None for any other net."""
     delays = [node for node in net.nodes.values() if isinstance(node.layer, Delay)]
     if net.sequence != bool(delays) or net.readers(net.output) or not net.slots:
+        return None
+    if any(type(node.layer) not in _WIRED for node in net.nodes.values()):
         return None
     free = inputs = math.prod(net.input_shape)
     cells = {INPUT: list(range(inputs))}

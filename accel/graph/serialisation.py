@@ -34,8 +34,30 @@ def restored(value: Any, kind: type[Function] | type[Cost] = Function) -> Any:
     return tuple(restored(item, kind) for item in value) if isinstance(value, list) else value
 
 
+def _obstacle(layer: Layer) -> str | None:
+    """Why a layer's description would not give the layer back, if it would not."""
+    if KINDS.get(layer.kind) is not type(layer):
+        return (
+            f"its kind {layer.kind!r} stands for another class, which would be loaded in its "
+            'place; give the class a new kind, as in kind = "my_layer"'
+        )
+    for field in fields(layer):
+        if field.name in _WIRING:
+            return f"its field {field.name!r} has the name of a node's setting; rename the field"
+    return None
+
+
+def can_describe(net: Net) -> bool:
+    """Whether `describe_net` takes this net, so that it can be saved."""
+    return not any(_obstacle(node.layer) for node in net.nodes.values())
+
+
 def describe_net(net: Net) -> dict[str, Any]:
-    """Everything about a net but its weights."""
+    """Everything about a net but its weights. It refuses a layer that would load as another."""
+    for node in net.nodes.values():
+        if obstacle := _obstacle(node.layer):
+            class_name = type(node.layer).__name__
+            raise AccelError(f"cannot save layer {node.name!r} ({class_name}): {obstacle}")
     layers = [
         {"type": n.layer.kind, "name": n.name, "inputs": list(n.inputs), "rate": n.rate}
         | {field.name: plain(getattr(n.layer, field.name)) for field in fields(n.layer)}
@@ -58,7 +80,8 @@ def _node(number: int, entry: Any) -> Node:
     try:
         if not isinstance(entry, Mapping):
             raise AccelError("it must be a table of settings")
-        kind = choose("type", str(entry.get("type")).lower(), KINDS)
+        spelt = str(entry.get("type"))
+        kind = KINDS.get(spelt) or choose("type", spelt.lower(), KINDS)
         layer = _layer(kind, {key: value for key, value in entry.items() if key not in _WIRING})
         inputs = entry.get("inputs", ())
         if not isinstance(inputs, str | list | tuple):

@@ -16,7 +16,10 @@ Shape = tuple[int, ...]
 """One row's values at one step: (features,) or (channels, height, width)."""
 
 KINDS: dict[str, type["Layer"]] = {}
-"""Every layer class, by the name that TOML and model files give it."""
+"""Every layer class, by the name that TOML and model files give it.
+
+A user's class enters by setting a new `kind`. It never replaces a built-in one.
+"""
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -63,7 +66,10 @@ class Layer(ABC):
     """Whether it reads only its input's earlier steps, and so may close a cycle."""
 
     def __init_subclass__(cls) -> None:
-        if "kind" in cls.__dict__:
+        if "kind" not in cls.__dict__:
+            return
+        holder = KINDS.get(cls.kind)
+        if holder is None or not holder.__module__.startswith("accel.layers."):
             KINDS[cls.kind] = cls
 
     def __post_init__(self) -> None:
