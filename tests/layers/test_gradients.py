@@ -1,13 +1,15 @@
 """Layers on random shapes: numpy against finite differences, and kernels against numpy."""
 
 import pytest
+from finite_differences import holds_to_finite_differences
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from accel import AccelError, Net, Node, check_gradients
 from accel import layers as L
 from accel.ops import convolve_blas
-from accel.ops.functions import ACTIVATIONS
+from accel.ops.formula import Formula
+from accel.ops.functions import ACTIVATIONS, Function
 from accel.selftest.jobs import gradients, model_and_rows
 from support import EXACT, same
 from workloads import NETS
@@ -49,13 +51,6 @@ def after_something_that_learns(layer, shape):
         return Net(shape, [L.Conv(shape[0], 1, bias=False), layer])
     except AccelError:
         assume(False)
-
-
-def holds_to_finite_differences(net, rows=3, loss="mse"):
-    model, data = model_and_rows(net, rows, loss=loss)
-    check = check_gradients(model, data, backend=EXACT, samples=4, tolerance=1e-4)
-    assert check.errors
-    assert check.passed, check.errors
 
 
 @pytest.mark.parametrize("kind", ON_MAPS)
@@ -102,15 +97,23 @@ def test_gradients_add_up_where_an_output_fans_out():
     holds_to_finite_differences(Net((1, 3, 4), nodes))
 
 
-def test_the_check_fails_on_a_wrong_slope():
-    from accel.ops.formula import Formula
-    from accel.ops.functions import Function
-
+def test_the_check_fails_on_a_wrong_derivative():
     wrong = Function("wrong", Formula("tanh(x)"), Formula("1 - y"))
     model, rows = model_and_rows(Net(3, [L.Dense(4, wrong), L.Dense(2)]), 5)
     check = check_gradients(model, rows)
     assert not check
     assert check.errors["dense2.weights"] < 1e-4 < check.errors["dense1.weights"]
+
+
+def test_a_wrong_gradient_shows_in_a_tensor_whose_gradients_are_tiny():
+    wrong = Function("wrong", Formula("0.00001 * tanh(x)"), Formula("0.00001"))
+    with pytest.raises(AssertionError, match=r"dense1\.weights"):
+        holds_to_finite_differences(Net(3, [L.Dense(4, wrong), L.Dense(2)]))
+
+
+def test_gradients_pass_through_a_frozen_batch_norm():
+    frozen = Node("norm", L.BatchNorm("tanh"), rate=0)
+    holds_to_finite_differences(Net((1, 3, 4), [L.Conv(2, 2), frozen, L.Dense(2)]))
 
 
 @settings(max_examples=2)

@@ -1,0 +1,84 @@
+"""What every kind of layer owes. A new kind fails here until it has an example."""
+
+import numpy as np
+import pytest
+from finite_differences import holds_to_finite_differences
+
+from accel import AccelError, Net, Node, load
+from accel import layers as L
+from accel.export import export
+from accel.layers.layer import KINDS
+from accel.selftest.jobs import model_and_rows
+
+
+def on_features(layer, inputs="before", sequence=False):
+    nodes = [Node("before", L.Dense(4, "tanh")), Node("tested", layer, inputs)]
+    return Net(4, nodes, sequence=sequence)
+
+
+def on_maps(layer):
+    """Its maps come from a dense layer, so that no other layer is what a format refuses."""
+    return Net(3, [L.Dense(32, "tanh"), L.Reshape((2, 4, 4)), Node("tested", layer)])
+
+
+EXAMPLES = {
+    "activation": on_features(L.Activation("softplus")),
+    "average_pool": on_maps(L.AveragePool(2)),
+    "batch_norm": on_features(L.BatchNorm("tanh", epsilon=0.1)),
+    "concatenate": on_features(L.Concatenate(), ["input", "before"]),
+    "conv": on_maps(L.Conv(3, 2, padding="same")),
+    "conv_transpose": on_maps(L.ConvTranspose(2, 3, stride=2)),
+    "cwrnn": on_features(L.Clockwork(4, modules=2), sequence=True),
+    "delay": on_features(L.Delay(4), sequence=True),
+    "dense": on_features(L.Dense(2, "sigmoid")),
+    "dropout": on_features(L.Dropout(0.3)),
+    "flatten": on_maps(L.Flatten()),
+    "gaussian_noise": on_features(L.GaussianNoise(0.2, clipped=True)),
+    "gru": on_features(L.GRU(3, sequences=True), sequence=True),
+    "last": on_features(L.Last(), sequence=True),
+    "lstm": on_features(L.LSTM(3), sequence=True),
+    "max_pool": on_maps(L.MaxPool(3, 1)),
+    "multiply": on_features(L.Multiply(), ["input", "before"]),
+    "one_minus": on_features(L.OneMinus()),
+    "outputs": on_features(L.Outputs([(3, "softmax"), (1, "sigmoid")])),
+    "pad": on_maps(L.Pad((1, 0, 0, 2))),
+    "random_shift": on_maps(L.RandomShift(1)),
+    "rbf": on_features(L.Rbf(3)),
+    "reshape": on_features(L.Reshape((1, 2, 2))),
+    "select": on_features(L.Select([3, 0, 0])),
+    "softmax": on_maps(L.Softmax(per_map=True)),
+    "sum": on_features(L.Sum("tanh"), ["input", "before"]),
+}
+BUILT_IN = [kind for kind, layer in KINDS.items() if layer.__module__.startswith("accel.")]
+
+
+@pytest.fixture(params=BUILT_IN)
+def net(request):
+    example = EXAMPLES[request.param]
+    assert type(example.nodes["tested"].layer) is KINDS[request.param]
+    return example
+
+
+def test_its_gradients_agree_with_finite_differences(net):
+    holds_to_finite_differences(net)
+
+
+def test_it_gives_the_same_outputs_after_saving_and_loading(net, tmp_path):
+    model, rows = model_and_rows(net, 5)
+    model.save(path := tmp_path / "model.safetensors")
+    assert load(path).net.nodes == net.nodes
+    assert np.array_equal(load(path).outputs(rows), model.outputs(rows))
+
+
+@pytest.mark.parametrize("format", ["c", "onnx"])
+def test_it_exports_or_is_refused_by_name(net, format, tmp_path):
+    if format == "onnx":
+        pytest.importorskip("onnx")
+    path = tmp_path / f"model.{format}"
+    try:
+        export(model_and_rows(net, 5)[0], path, format)
+    except AccelError as error:
+        assert f"layer 'tested' ({net.nodes['tested'].layer.kind})" in str(error)
+        assert not path.exists()
+    else:
+        assert path.stat().st_size
