@@ -9,7 +9,7 @@ from functools import partial
 from accel import Net, Node, train
 from accel import layers as L
 from accel.backends.memory import Memory
-from accel.ops.dense import MatMul
+from accel.ops.matmul import MatMul
 from accel.selftest.jobs import JOBS, gradients, model_and_rows, searched, trained
 from support import normal
 

@@ -14,7 +14,6 @@ from accel.layers.layer import Shape
 from accel.ops.clock import Time
 from accel.ops.convolve import ConvWeightGradient
 from accel.ops.costs import Loss, objectives
-from accel.ops.dense import WeightGradient
 from accel.ops.elementwise import Activate, Derivative
 from accel.ops.functions import SOFTMAX, function_of
 from accel.ops.gradients import Gradients
@@ -23,6 +22,7 @@ from accel.ops.operation import Op, fuse
 from accel.ops.reduce import Copy, clear
 from accel.ops.sample import RngKey
 from accel.ops.softmax import SoftmaxOp
+from accel.ops.weight_gradient import WeightGradient
 from accel.randomness import purpose
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from accel.layers.context import LayerContext
 from accel.layers.layer import Layer, Parameter, Shape, weight_spread
 from accel.ops.channel_sums import ChannelSums
-from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.functions import Activation
+from accel.ops.matmul import MatMul
 from accel.ops.operation import Op
+from accel.ops.weight_gradient import WeightGradient
 from accel.validation import check_int
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from accel.layers.context import LayerContext
 from accel.layers.layer import Layer, Parameter, Shape
 from accel.ops.channel_sums import ChannelSums
-from accel.ops.dense import WeightGradient
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
 from accel.ops.radial import CentreGradient, Centres, CentreTerms, RadialBack
+from accel.ops.weight_gradient import WeightGradient
 from accel.validation import check_int
 
 PULL = Formula("g * y")

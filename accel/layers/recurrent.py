@@ -10,12 +10,13 @@ from accel.errors import AccelError
 from accel.layers.context import LayerContext
 from accel.layers.layer import Layer, Parameter, Shape, weight_spread
 from accel.ops.cells import CLOCKWORK_CELL, GRU_CELL, LSTM_CELL, Cell
-from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.last_step import LastStep
+from accel.ops.matmul import MatMul
 from accel.ops.operation import Op
 from accel.ops.recur import Recur, RecurBack, Triangle
 from accel.ops.reduce import Copy
 from accel.ops.small_recur import MAX_SIZE, SmallRecur, SmallRecurBack
+from accel.ops.weight_gradient import WeightGradient
 from accel.validation import check_int
 
 MAX_MODULES = 20
@@ -117,7 +118,7 @@ class Recurrent(Layer):
             context.truncate,
         )
 
-    def _outers(self, context: LayerContext) -> tuple[WeightGradient, WeightGradient]:
+    def _weight_gradients(self, context: LayerContext) -> tuple[WeightGradient, WeightGradient]:
         back = self._recur_back(context)
         before = back.forward.states.during(0, context.steps)
         input_weights, state_weights, bias = (
@@ -136,16 +137,16 @@ class Recurrent(Layer):
         if not self.sequences:
             spread = LastStep(back.delta, context.lengths, context.delta, backward=True)
         if self._is_small(context):
-            forward, outers = self._small_recur(context), self._outers(context)
+            forward, gradients = self._small_recur(context), self._weight_gradients(context)
             return [
                 SmallRecurBack(
-                    forward, context.delta, spread, back, *outers, context.wants_gradient()
+                    forward, context.delta, spread, back, *gradients, context.wants_gradient()
                 )
             ]
         return [spread, back] if spread else [back]
 
     def gradients(self, context: LayerContext) -> list[Op]:
-        return [] if self._is_small(context) else [*self._outers(context)]
+        return [] if self._is_small(context) else [*self._weight_gradients(context)]
 
     def backward(self, context: LayerContext) -> list[Op]:
         gradient, adding = context.input_gradient()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from accel.backends.launch import KernelShape, Launch
 from accel.ops.convolve import ConvWeightGradient
-from accel.ops.dense import WeightGradient, gpu_gradient_launches
 from accel.ops.operation import Op
 from accel.ops.reduce import adding_launches
+from accel.ops.weight_gradient import WeightGradient, gpu_gradient_launches
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Gradients(Op):
             part.run()
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        outers = [part for part in self.parts if isinstance(part, WeightGradient)]
-        launches, sums = gpu_gradient_launches(shape, outers)
+        dense = [part for part in self.parts if isinstance(part, WeightGradient)]
+        launches, sums = gpu_gradient_launches(shape, dense)
         for part in self.parts:
             if isinstance(part, ConvWeightGradient):
                 launch, more = part.summing(shape)

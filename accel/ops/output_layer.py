@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.signature import Arguments
-from accel.ops.dense import MatMul
 from accel.ops.loss import Score
+from accel.ops.matmul import MatMul
 from accel.ops.operation import Op
 
 MAX_OUTPUTS, MAX_INPUTS = 16, 1024

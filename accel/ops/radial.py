@@ -7,7 +7,7 @@ import numpy as np
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor, ceil_div
 from accel.backends.signature import Arguments
-from accel.ops.dense import MatMul
+from accel.ops.matmul import MatMul
 from accel.ops.operation import Op
 
 MAX_DIRECT_INPUTS = 8
@@ -73,7 +73,8 @@ class CentreTerms(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         c = self.centres
         items = c.points.members * ceil_div(c.bias.size, shape.lanes)
-        arguments = c.arguments() | {
+        arguments: Arguments = {
+            **c.arguments(),
             "log_widths": c.log_widths,
             "weights": c.weights,
             "bias": c.bias,
@@ -113,7 +114,8 @@ class Radial(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         c, output = self.centres, self.output
         span = max(32 if shape.gpu else 256, self.input.features // 4)
-        arguments = c.arguments() | {
+        arguments: Arguments = {
+            **c.arguments(),
             "span": span,
             "blocks": output.blocks,
             "farthest": FARTHEST,
@@ -151,7 +153,11 @@ class CentreGradient(Op):
     def launches(self, shape: KernelShape) -> list[Launch]:
         inputs, size = self.gradient.shape
         items = self.gradient.members * inputs * ceil_div(size, shape.lanes)
-        arguments = self.centres.arguments() | {"pulls": self.pulls, "gradient": self.gradient}
+        arguments: Arguments = {
+            **self.centres.arguments(),
+            "pulls": self.pulls,
+            "gradient": self.gradient,
+        }
         return [shape.over_items("centre_gradient", items, arguments)]
 
 
@@ -176,7 +182,8 @@ class RadialBack(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         gradient = self.gradient
-        arguments = self.centres.arguments() | {
+        arguments: Arguments = {
+            **self.centres.arguments(),
             "blocks": gradient.blocks,
             "accumulate": self.accumulate,
             "input": self.input,

@@ -140,7 +140,8 @@ class Recur(Op):
         return self._launch(shape, kernel, size, arguments, TEAMS=teams, TILE=tile)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        arguments = self.state_arguments() | {
+        arguments: Arguments = {
+            **self.state_arguments(),
             "input_sums": self.input_sums,
             "bias": self.bias or self.weights,
         }
@@ -199,7 +200,8 @@ class RecurBack(Op):
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         forward = self.forward
-        arguments = forward.state_arguments() | {
+        arguments: Arguments = {
+            **forward.state_arguments(),
             "truncate": self.kept_steps,
             "delta": self.delta,
             "input_deltas": self.input_deltas,

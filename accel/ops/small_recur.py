@@ -11,12 +11,13 @@ from typing import Any
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Tensor, even_tile
 from accel.backends.signature import Arguments
-from accel.ops.dense import MatMul, WeightGradient
 from accel.ops.gradients import Gradients
 from accel.ops.last_step import LastStep
+from accel.ops.matmul import MatMul
 from accel.ops.operation import Op
 from accel.ops.recur import Recur, RecurBack
 from accel.ops.reduce import Copy, adding_launches, partial_sums
+from accel.ops.weight_gradient import WeightGradient
 
 MAX_SIZE = 32
 """The most inputs, and the most units, of a small layer."""
@@ -88,12 +89,12 @@ class SmallRecurBack(Op):
     delta: Tensor
     spread: LastStep | None
     back: RecurBack
-    input_outer: WeightGradient
-    state_outer: WeightGradient
+    input_gradient: WeightGradient
+    state_gradient: WeightGradient
     keeps_deltas: bool
 
     def _parts(self) -> list[Op]:
-        parts = [self.spread, self.back, Gradients((self.input_outer, self.state_outer))]
+        parts = [self.spread, self.back, Gradients((self.input_gradient, self.state_gradient))]
         return [part for part in parts if part is not None]
 
     def run(self) -> None:
@@ -105,10 +106,10 @@ class SmallRecurBack(Op):
             return [launch for part in self._parts() for launch in part.launches(shape)]
         delta = self.delta
         gradients = {
-            "input_gradient": self.input_outer.gradient,
-            "bias_gradient": self.input_outer.bias,
-            "state_gradient": self.state_outer.gradient,
-            "state_bias_gradient": self.state_outer.bias,
+            "input_gradient": self.input_gradient.gradient,
+            "bias_gradient": self.input_gradient.bias,
+            "state_gradient": self.state_gradient.gradient,
+            "state_bias_gradient": self.state_gradient.bias,
         }
         partials, adding = partial_sums(delta.step_blocks, [*gradients.values()], accumulate=False)
         arguments: Arguments = {

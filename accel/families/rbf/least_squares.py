@@ -9,8 +9,8 @@ from accel.data import Rows
 from accel.errors import DataError
 from accel.families.rbf.centres import radial_plan
 from accel.graph.loader import BatchLoader, step_weights
-from accel.ops.dense import WeightGradient
 from accel.ops.radial import CentreTerms
+from accel.ops.weight_gradient import WeightGradient
 
 MAX_CENTRES = 10_000
 ROUNDING = 2.0**-23
