@@ -20,10 +20,10 @@ XOR = "0,0,0\n0,1,1\n1,0,1\n1,1,0\n"
 
 def training(data: Dataset, model: str, members: int = 1, **options: Any) -> Training:
     """What `accel train DATA --model MODEL` would train, by default for one epoch."""
-    family, given = resolve(model, {"epochs": 1} | options)
+    family, training_settings = resolve(model, {"epochs": 1} | options)
     problem = Problem(Codec.fit(data), data)
     built = family.build(problem, members=members)
-    recipe = family.recipe(problem, given).settled(len(data))
+    recipe = family.recipe(problem, training_settings).settled(len(data))
     # Peers need batches of one size.
     train = built.rows(data.take(slice(len(data) - len(data) % (recipe.batch or 1))))
     return Training(built, recipe, train, built.rows(data.test))

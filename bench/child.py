@@ -1,4 +1,4 @@
-"""The process of one contestant on one piece of work.
+"""The process of one competitor on one piece of work.
 
 It reads the pickled pair from its parent, and then one request a line. Each answer is a JSON line.
 """
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from accel.bench.contestants import OURS, Contestant
+from accel.bench.competitors import OURS, Competitor
 from accel.bench.entry import Entry, Unavailable, Variants
 from accel.bench.meter import peak_bytes
 from accel.bench.work import Training, Work
@@ -56,21 +56,21 @@ def _fastest(variants: Variants) -> tuple[Entry, dict[str, Any]]:
     return best[1:]
 
 
-def prepare(work: Work, contestant: Contestant) -> tuple[Entry, dict[str, Any]]:
-    """The contestant's fastest entry, warmed up, and what there is to say about it."""
+def prepare(work: Work, competitor: Competitor) -> tuple[Entry, dict[str, Any]]:
+    """The competitor's fastest entry, warmed up, and what there is to say about it."""
     if isinstance(work, Training) and work.goal:
-        return _reaching_goal(work, work.goal, contestant)
-    module = importlib.import_module(f"accel.bench.{MODULES[contestant.library]}")
-    entry, facts = _fastest(module.variants(work, contestant))
+        return _reaching_goal(work, work.goal, competitor)
+    module = importlib.import_module(f"accel.bench.{MODULES[competitor.library]}")
+    entry, facts = _fastest(module.variants(work, competitor))
     return entry, facts | {"share": entry.share, "note": entry.note}
 
 
 def _reaching_goal(
-    work: Training, goal: float, contestant: Contestant
+    work: Training, goal: float, competitor: Competitor
 ) -> tuple[Entry, dict[str, Any]]:
     for epochs in range(1, work.epochs + 1):
         attempt = replace(work, goal=None, recipe=replace(work.recipe, epochs=epochs))
-        entry, facts = prepare(attempt, contestant)
+        entry, facts = prepare(attempt, competitor)
         entry.reset()
         entry.run()
         if entry.score()["accuracy"] >= goal:
@@ -79,7 +79,7 @@ def _reaching_goal(
 
 
 def _fall_idle() -> None:
-    """Thread pools spin for a while after their work, which would slow the next contestant."""
+    """Thread pools spin for a while after their work, which would slow the next competitor."""
     for _ in range(100):
         before = time.process_time()
         time.sleep(0.02)

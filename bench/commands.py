@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import Entry
 from accel.bench.work import Command, Score
 
@@ -18,8 +18,8 @@ CACHES = ("ACCEL_CACHE", "POCL_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 class CommandEntry(Entry):
     """A run ends when the command does, or when it prints what is awaited."""
 
-    def __init__(self, work: Command, contestant: Contestant) -> None:
-        self._work, self._contestant = work, contestant
+    def __init__(self, work: Command, competitor: Competitor) -> None:
+        self._work, self._competitor = work, competitor
         self._record = Path(work.folder, "peak-bytes")
         self._process: subprocess.Popen[bytes] | None = None
         self._copies: list[subprocess.Popen[bytes]] = []
@@ -32,10 +32,13 @@ class CommandEntry(Entry):
         return os.environ | dict.fromkeys(CACHES, empty) | {"PYOPENCL_NO_CACHE": "1"}
 
     def _launch(self, command: Command) -> subprocess.Popen[bytes]:
-        device = ["--backend", self._contestant.backend, "--device", str(self._contestant.index)]
+        arguments = list(command.arguments)
+        if command.takes_backend:
+            competitor = self._competitor
+            arguments += ["--backend", competitor.backend, "--device", str(competitor.index)]
         meter = [sys.executable, "-P", "-m", "accel.bench.meter", str(self._record)]
         return subprocess.Popen(
-            [*meter, command.module, *command.arguments, *device * command.takes_backend],
+            [*meter, command.module, *arguments],
             cwd=command.folder,
             env=self._environment(),
             bufsize=0,

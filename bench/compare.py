@@ -18,7 +18,7 @@ MAX_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class Timing:
-    """One contestant on one workload. Without `seconds`, it failed.
+    """One competitor on one workload. Without `seconds`, it failed.
 
     work: the amount and data, which must agree for two timings to be compared.
     lead: for ours, how many times as fast it is as the fastest peer.
@@ -32,7 +32,7 @@ class Timing:
 
 
 Key = tuple[str, str]
-"""(workload, contestant)."""
+"""(workload, competitor)."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,16 @@ def _positive(value: Any) -> float | None:
 
 def _timings(result: dict[str, Any]) -> Iterator[tuple[Key, Timing]]:
     for record in result["workloads"]:
-        for own in (own for own in record["results"] if "skipped" not in own):
+        for outcome in record["results"]:
+            if "skipped" in outcome:
+                continue
             work = f"{record['amount']:g} {record['data']} {result['quick']}"
-            lead = min(own.get("speedup", {}).values(), default=None)
-            values = map(_positive, (own.get("seconds"), own.get("peak_share"), lead))
-            yield (str(record["name"]), str(own["contestant"])), Timing(own["ours"], work, *values)
+            lead = min(outcome.get("speedup", {}).values(), default=None)
+            values = map(_positive, (outcome.get("seconds"), outcome.get("peak_share"), lead))
+            yield (
+                (str(record["name"]), str(outcome["contestant"])),
+                Timing(outcome["ours"], work, *values),
+            )
 
 
 def load(path: str) -> Run:
@@ -90,23 +95,26 @@ def keys(runs: Sequence[Run]) -> list[Key]:
     return sorted(pairs, key=lambda key: workloads.index(key[0]))
 
 
-def _cell(timing: Timing | None, first: Timing) -> str:
+def _timing_text(timing: Timing | None, first: Timing) -> str:
     if timing is None or timing.seconds is None:
         return "failed" if timing else ""
     lead = f" ({timing.lead:.2f}x)" if timing.lead else ""
-    return f"{rounded(timing.seconds)}{lead}" + " *" * (timing.work != first.work)
+    footnote = " *" if timing.work != first.work else ""
+    return f"{rounded(timing.seconds)}{lead}{footnote}"
 
 
 def table(runs: Sequence[Run]) -> str:
-    """A row for each workload and contestant, and a column for each file."""
+    """A row for each workload and competitor, and a column for each file."""
     rows = []
     for key in keys(runs):
         timings = [run.timings.get(key) for run in runs]
-        rows.append([*key, *(_cell(timing, next(filter(None, timings))) for timing in timings)])
+        rows.append(
+            [*key, *(_timing_text(timing, next(filter(None, timings))) for timing in timings)]
+        )
     names = labels(runs)
-    lines = [tabulate(rows, ["workload", "contestant", *names], disable_numparse=bool(rows)), ""]
+    lines = [tabulate(rows, ["workload", "competitor", *names], disable_numparse=bool(rows)), ""]
     lines.append("Seconds, and in brackets how many times as fast as the fastest peer.")
-    if any(cell.endswith("*") for row in rows for cell in row[2:]):
+    if any(text.endswith("*") for row in rows for text in row[2:]):
         lines.append("* Other data or another amount of work than in the row's first column.")
     return "\n".join(lines + [f"{n}: {run.machine}" for n, run in zip(names, runs, strict=True)])
 

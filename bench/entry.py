@@ -1,4 +1,4 @@
-"""One contestant's way of doing one piece of work."""
+"""One competitor's way of doing one piece of work."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +9,7 @@ REHEARSED_STEPS = 10
 
 
 class Unavailable(Exception):
-    """This contestant cannot do this work here, which is no fault."""
+    """This competitor cannot do this work here, which is no fault."""
 
 
 class Entry(ABC):
@@ -42,4 +42,4 @@ class Entry(ABC):
 
 
 Variants = dict[str, Callable[[], Entry]]
-"""The sensible ways to set a contestant up, by name. The fastest one competes."""
+"""The sensible ways to set a competitor up, by name. The fastest one competes."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Record = dict[str, Any]
-"""One workload as it stands in the JSON, with a result for each contestant."""
+"""One workload as it stands in the JSON, with a result for each competitor."""
 
 AUTO_SLACK = 1.2
 LOSS_SLACK, TINY_LOSS = 1.25, 1e-6
@@ -14,7 +14,7 @@ LONG_GROUPS = ("models", "populations")
 
 
 def measured(record: Record) -> dict[str, dict[str, Any]]:
-    """The results that have a time, by contestant."""
+    """The results that have a time, by competitor."""
     return {result["contestant"]: result for result in record["results"] if "seconds" in result}
 
 

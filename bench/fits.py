@@ -53,12 +53,16 @@ class FamilyFit(Entry):
     def run(self) -> None:
         rows = self._work.train
         assert rows.y is not None
-        family, given = resolve(self._work.model, self._work.settings)
+        family, training_settings = resolve(self._work.model, self._work.settings)
         self._labelled = family.labelled
         problem = family.load(Sources((rows.x, rows.y.argmax(1) if family.labelled else None)), 0)
         self._model = model = family.build(problem, backend=self._device)
         family.train(
-            model, model.rows(problem.train), None, family.recipe(problem, given), NO_HOOKS
+            model,
+            model.rows(problem.train),
+            None,
+            family.recipe(problem, training_settings),
+            NO_HOOKS,
         )
 
     def score(self) -> Score:

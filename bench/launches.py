@@ -82,13 +82,13 @@ def report(arch: str, only: Sequence[str] = ()) -> dict[str, Any]:
         needs = dict(zip(sources, threads.map(lambda s: resources(s, arch), sources), strict=True))
 
     def described(launch: Launch) -> dict[str, Any]:
-        own = needs[launch.source()]
+        needed = needs[launch.source()]
         return {
             "kernel": launch.kernel,
             "blocks": launch.groups,
             "threads": launch.group_size,
-            **asdict(own),
-            "resident_warps": architecture.resident_warps(launch.group_size, own),
+            **asdict(needed),
+            "resident_warps": architecture.resident_warps(launch.group_size, needed),
             "work": launch.work,
         }
 

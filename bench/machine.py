@@ -14,7 +14,7 @@ from accel import __version__
 from accel.backends import trials
 from accel.backends.choice import Candidate
 from accel.backends.host import host_cores, host_memory_bytes
-from accel.bench.contest import CLEARED
+from accel.bench.turns import CLEARED
 
 PACKAGES = (
     "numpy",

@@ -9,7 +9,7 @@ import numpy as np
 from accel.backends.choice import open_unchecked
 from accel.backends.device import Device
 from accel.bench.commands import CommandEntry
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import REHEARSED_STEPS, Entry, Variants
 from accel.bench.fits import our_fit
 from accel.bench.peak import BlasPeak, KernelPeak
@@ -81,21 +81,21 @@ class OurRestarts(Entry):
         return self._work.score(self._state.first)
 
 
-def _entry(work: Any, contestant: Contestant) -> Entry:
+def _entry(work: Any, competitor: Competitor) -> Entry:
     if isinstance(work, Command):
-        return CommandEntry(work, contestant)
+        return CommandEntry(work, competitor)
     if isinstance(work, Peak):
         os.environ.pop("ACCEL_LANES", None)  # the peak is the hardware's
-    device = open_unchecked(contestant.backend, contestant.index)
+    device = open_unchecked(competitor.backend, competitor.index)
     if isinstance(work, Peak):
         return KernelPeak(work, device) if device.shape else BlasPeak(work)
     if isinstance(work, Fit):
         return our_fit(work, device)
     if isinstance(work, Restarts):
-        return OurRestarts(work, device, contestant.gpu)
+        return OurRestarts(work, device, competitor.gpu)
     return OurTraining(work, device)
 
 
-def variants(work: Work, contestant: Contestant) -> Variants:
+def variants(work: Work, competitor: Competitor) -> Variants:
     """We have one way of doing anything: the one that users get."""
-    return {"": partial(_entry, work, contestant)}
+    return {"": partial(_entry, work, competitor)}

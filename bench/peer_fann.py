@@ -14,7 +14,7 @@ import numpy as np
 
 from accel.backends.host import host_cores
 from accel.backends.memory import round_up
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import Entry, Variants
 from accel.bench.work import SCORED_MEMBERS, Restarts, Score, split_layers
 from accel.data import Rows
@@ -86,7 +86,9 @@ class FannRestarts(Entry):
     def _create(self, weights: np.ndarray) -> int:
         layers = split_layers(self._work.job.net, weights)
         # Neurons are numbered through the layers, each of which ends with its bias neuron.
-        matrices = [np.vstack([own["weights"], own["bias"]]) for _, own in layers]
+        matrices = [
+            np.vstack([parameters["weights"], parameters["bias"]]) for _, parameters in layers
+        ]
         sizes = [len(matrices[0]) - 1, *(matrix.shape[1] for matrix in matrices)]
         net = self._fann.fann_create_standard_array(len(sizes), (c_uint * len(sizes))(*sizes))
         self._configure(net)
@@ -120,6 +122,6 @@ class FannRestarts(Entry):
         return self._work.score([self._fann.fann_get_MSE(net) * outputs / 2 for net in self._nets])
 
 
-def variants(work: Restarts, contestant: Contestant) -> Variants:
+def variants(work: Restarts, competitor: Competitor) -> Variants:
     """FANN has one way."""
     return {"": partial(FannRestarts, work)}

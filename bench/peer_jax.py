@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from accel.bench import jax_layers
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import REHEARSED_STEPS, Entry, Unavailable, Variants
 from accel.bench.work import Restarts, Score, Training, floats, split_layers
 from accel.optim.rules import Adam, Momentum
@@ -126,18 +126,21 @@ class JaxRestarts(_JaxEntry):
         restarts = np.arange(work.members_on(gpu) // block * block)
         self.share = len(restarts) / work.members
         self._starts = [
-            [each(jnp.asarray, own) for _, own in split_layers(job.net, job.starting_weights(some))]
+            [
+                each(jnp.asarray, parameters)
+                for _, parameters in split_layers(job.net, job.starting_weights(some))
+            ]
             for some in restarts.reshape(-1, block)
         ]
         self._data = [jnp.asarray(a.T if rows_last else a) for a in (job.rows.x, job.rows.y)]
         self._descend = jax.jit(jax.vmap(self._descent, (0, None, None)))
 
     def _loss(self, layers: Any, x: Any, y: Any) -> Any:
-        for own in layers:
+        for parameters in layers:
             if self._rows_last:
-                x = jax.nn.sigmoid(own["weights"].T @ x + own["bias"][:, None])
+                x = jax.nn.sigmoid(parameters["weights"].T @ x + parameters["bias"][:, None])
             else:
-                x = jax.nn.sigmoid(x @ own["weights"] + own["bias"])
+                x = jax.nn.sigmoid(x @ parameters["weights"] + parameters["bias"])
         return jnp.square(x - y).sum() / (2 * len(self._work.job.rows))
 
     def _descent(self, start: Any, x: Any, y: Any) -> Any:
@@ -171,15 +174,15 @@ class JaxRestarts(_JaxEntry):
         return self._work.score(np.concatenate(self._errors))
 
 
-def variants(work: Training | Restarts, contestant: Contestant) -> Variants:
+def variants(work: Training | Restarts, competitor: Competitor) -> Variants:
     """The layouts between which JAX's speed differs most."""
-    if contestant.gpu and jax.default_backend() == "cpu":
+    if competitor.gpu and jax.default_backend() == "cpu":
         raise Unavailable("this JAX has no GPU")
     jax.config.update("jax_default_matmul_precision", "float32")
     if isinstance(work, Restarts):
         return {
-            f"blocks of {block}, {name}": partial(JaxRestarts, work, contestant.gpu, block, last)
-            for block in work.blocks(contestant.gpu)
+            f"blocks of {block}, {name}": partial(JaxRestarts, work, competitor.gpu, block, last)
+            for block in work.blocks(competitor.gpu)
             for name, last in (("rows last", True), ("rows first", False))
         }
     if not work.convolves:

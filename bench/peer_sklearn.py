@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.neural_network import MLPClassifier
 
 from accel.backends.host import host_cores
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import Entry, Unavailable, Variants
 from accel.bench.fits import Classifier, table
 from accel.bench.work import Fit, Score, Training, classes_score, split_layers
@@ -43,8 +43,8 @@ def _settings(work: Training) -> dict[str, Any]:
         "random_state": 0,
     }
     if isinstance(rule, Momentum):
-        own = {"solver": "sgd", "momentum": rule.momentum, "nesterovs_momentum": rule.nesterov}
-        return settings | own
+        sgd = {"solver": "sgd", "momentum": rule.momentum, "nesterovs_momentum": rule.nesterov}
+        return settings | sgd
     return settings | {"beta_1": rule.beta1, "beta_2": rule.beta2, "epsilon": rule.epsilon}
 
 
@@ -63,17 +63,20 @@ class SklearnTraining(Entry):
         # One-hot targets are what gives it sigmoid outputs.
         self._y: Any = labels if work.cost == "ce" else work.train.y
         self._each_class = np.unique(labels, return_index=True)[1]
-        notes = ["cross-entropy, as it has no squared error"] * (work.cost == "mse")
-        notes += ["a constant rate, as it has no one-cycle"] * (work.recipe.schedule != "constant")
+        notes = []
+        if work.cost == "mse":
+            notes.append("cross-entropy, as it has no squared error")
+        if work.recipe.schedule != "constant":
+            notes.append("a constant rate, as it has no one-cycle")
         self.note = "; ".join(notes)
 
     def _started(self, weights: np.ndarray) -> MLPClassifier:
         """A first, tiny fit makes the arrays, and a warm start then begins from ours."""
         net = MLPClassifier(**self._settings | {"batch_size": 1}, max_iter=1, warm_start=True)
         _fit(net, self._x[self._each_class], self._y[self._each_class])
-        layers = [own for _, own in split_layers(self._work.model.net, weights)]
-        net.coefs_ = [own["weights"].copy() for own in layers]
-        net.intercepts_ = [own["bias"].copy() for own in layers]
+        layers = [parameters for _, parameters in split_layers(self._work.model.net, weights)]
+        net.coefs_ = [parameters["weights"].copy() for parameters in layers]
+        net.intercepts_ = [parameters["bias"].copy() for parameters in layers]
         return net.set_params(max_iter=self._work.epochs, batch_size=self._work.batch)
 
     def reset(self) -> None:
@@ -107,7 +110,9 @@ class SklearnRbf(Entry):
 
     def run(self) -> None:
         means = partial(KMeans, init="random", n_init=1, max_iter=self._rounds, random_state=0)
-        points = np.vstack([means(n).fit(self._x[own]).cluster_centers_ for own, n in self._groups])
+        points = np.vstack(
+            [means(n).fit(self._x[rows]).cluster_centers_ for rows, n in self._groups]
+        )
         width = euclidean_distances(points).sum() / (self._size * (self._size - 1)) / 2
         self._kernel = partial(rbf_kernel, Y=points, gamma=float(0.5 / width**2))
         ridge = Ridge(1e-3, solver="cholesky", copy_X=False)
@@ -122,7 +127,7 @@ class SklearnRbf(Entry):
         return classes_score(self._outputs.predict(self._kernel(table(test)[0])), test.y)
 
 
-def variants(work: Training | Fit, contestant: Contestant) -> Variants:
+def variants(work: Training | Fit, competitor: Competitor) -> Variants:
     """Several fits may share the cores in turn, or have one each."""
     if isinstance(work, Fit) and work.model == "rbf":
         return {"": partial(SklearnRbf, work)}

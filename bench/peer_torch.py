@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from accel.backends.host import host_cores
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import REHEARSED_STEPS, Unavailable, Variants
 from accel.bench.torch_device import TorchEntry, captured
 from accel.bench.torch_layers import FUNCTIONS, translate
@@ -20,8 +20,8 @@ from accel.optim.rules import Adam, Momentum
 class TorchTraining(TorchEntry):
     """Several members are trained in turn, and only the first few."""
 
-    def __init__(self, work: Training, contestant: Contestant, layout: torch.memory_format) -> None:
-        super().__init__(contestant)
+    def __init__(self, work: Training, competitor: Competitor, layout: torch.memory_format) -> None:
+        super().__init__(competitor)
         self._work, self._cost, model = work, work.cost, work.model
         self._starts = [
             translate(model.net, weights, self._device, layout)
@@ -36,9 +36,9 @@ class TorchTraining(TorchEntry):
         if work.train.y is not None:
             self._y = self._tensor(work.train.y.argmax(1) if work.cost == "ce" else work.train.y)
         self._batches, self._rates = self._tensor(work.batches()), work.rates().tolist()
-        self._optimizer = self._make_optimizer(contestant.graphs)
+        self._optimizer = self._make_optimizer(competitor.graphs)
         self._position = torch.zeros(1, dtype=torch.int64, device=self._device)
-        self._replay = self._capture() if contestant.graphs else None
+        self._replay = self._capture() if competitor.graphs else None
         self._trained: list[dict[str, torch.Tensor]] = []
 
     def _make_optimizer(self, graphs: bool) -> torch.optim.Optimizer:
@@ -123,18 +123,18 @@ class TorchTraining(TorchEntry):
         return self._work.score(torch.stack(outputs).cpu().numpy())
 
 
-def variants(work: Training | Restarts, contestant: Contestant) -> Variants:
+def variants(work: Training | Restarts, competitor: Competitor) -> Variants:
     """Both memory formats for convolutions, and several sizes of block for restarts."""
-    if contestant.gpu and not torch.cuda.is_available():
+    if competitor.gpu and not torch.cuda.is_available():
         raise Unavailable("this PyTorch has no CUDA device")
     torch.set_flush_denormal(True)
     torch.set_num_threads(host_cores())
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     if isinstance(work, Restarts):
-        blocks = work.blocks(contestant.gpu)
-        return {f"blocks of {n}": partial(TorchRestarts, work, contestant, n) for n in blocks}
+        blocks = work.blocks(competitor.gpu)
+        return {f"blocks of {n}": partial(TorchRestarts, work, competitor, n) for n in blocks}
     layouts = {"": torch.contiguous_format}
     if work.convolves:
         layouts = {"channels last": torch.channels_last, "channels first": torch.contiguous_format}
-    return {name: partial(TorchTraining, work, contestant, form) for name, form in layouts.items()}
+    return {name: partial(TorchTraining, work, competitor, form) for name, form in layouts.items()}

@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from accel.bench.figures import Record, measured
+from accel.errors import setting
 
 
 def rounded(value: float) -> str:
@@ -23,7 +24,9 @@ def machine_text(result: Mapping[str, Any]) -> str:
     gpus = dict.fromkeys(d["name"] for d in machine["devices"] if d["gpu"] and d["usable"])
     settings = [f"{name}={value}" for name, value in machine["environment"].items()]
     parts = [*gpus, machine["processor"], f"{machine['cores']} cores", *settings]
-    return ", ".join(parts + ["--quick"] * result["quick"])
+    if result["quick"]:
+        parts.append(setting("quick"))
+    return ", ".join(parts)
 
 
 def _row(result: Mapping[str, Any], ours: list[dict[str, Any]], rated: bool) -> list[str]:
@@ -39,7 +42,7 @@ def _row(result: Mapping[str, Any], ours: list[dict[str, Any]], rated: bool) -> 
         memory + _shown(result.get("device_bytes"), " + {:,.0f}", 1e-6),
         _shown(result["score"].get("loss", result["score"].get("squared_error")), "{:.4g}"),
         _shown(result["score"].get("accuracy"), "{:.2%}"),
-        *(_shown(own["speedup"].get(name), "{:.2f}x") for own in ours),
+        *(_shown(our_result["speedup"].get(name), "{:.2f}x") for our_result in ours),
     ]
 
 
@@ -47,7 +50,8 @@ def _remarks(result: Mapping[str, Any], base: str | None) -> list[str]:
     if "seconds" not in result:
         return [f"{key}: {result[key]}" for key in ("failed", "skipped") if key in result]
     remarks = [result["variant"], result["note"]]
-    remarks += [f"timed on {result['share']:.3g} of the work"] * (result["share"] != 1)
+    if result["share"] != 1:
+        remarks.append(f"timed on {result['share']:.3g} of the work")
     for key, factor in result.get("growth", {}).items():
         remarks.append(
             f"{factor:.2f} times the {'time' if key == 'seconds' else 'memory'} of {base}"
@@ -61,12 +65,14 @@ def record_text(record: Record) -> str:
     if "failed" in record:
         return f"{title}\n  failed: {record['failed']}\n"
     rated, results = record["amount"] != 1, list(measured(record).values())
-    facts = record["data"] + [f"{record['amount']:,.0f} {record['unit']}"] * rated
+    facts = list(record["data"])
+    if rated:
+        facts.append(f"{record['amount']:,.0f} {record['unit']}")
     lines = [f"{title} ({', '.join(facts)})" if facts else title]
     if results:
         ours = [result for result in results if result["ours"]]
         header = ["", "seconds", "spread", f"{record['unit']}/s", "of peak", "compile", "MB"]
-        header += ["loss", "accuracy", *(f"{own['contestant']} is" for own in ours)]
+        header += ["loss", "accuracy", *(f"{our_result['contestant']} is" for our_result in ours)]
         rows = [_row(result, ours, rated) for result in results]
         columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
         top, *body = zip(*columns, strict=True)

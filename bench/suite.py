@@ -10,10 +10,9 @@ from typing import Any
 
 from accel.backends.choice import candidates
 from accel.bench import figures, machine
-from accel.bench.contest import Turns, contest
-from accel.bench.contestants import (
+from accel.bench.competitors import (
     PEERS,
-    Contestant,
+    Competitor,
     chosen_devices,
     is_installed,
     our_devices,
@@ -21,9 +20,10 @@ from accel.bench.contestants import (
 )
 from accel.bench.figures import Record
 from accel.bench.sources import Sources
+from accel.bench.turns import Turns
 from accel.bench.work import Command, Peak
 from accel.bench.workloads import Workload, select
-from accel.errors import AccelError, unknown
+from accel.errors import AccelError, setting, unknown
 from accel.validation import check_int
 
 FORMAT = "accel-bench-1"
@@ -45,7 +45,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.runs is not None:
-            check_int("--runs", self.runs)
+            check_int(setting("runs"), self.runs)
         for peer in self.peers or ():
             if peer not in PEERS:
                 raise unknown("peer", peer, [*PEERS, "none"])
@@ -60,9 +60,9 @@ class Settings:
         return QUICK_TURNS if self.quick else DEFAULT_TURNS
 
 
-def measure_peaks(devices: Sequence[Contestant]) -> list[dict[str, Any]]:
+def measure_peaks(devices: Sequence[Competitor]) -> list[dict[str, Any]]:
     """Each device's best rate in `flops`, a second, or why it has none."""
-    results = contest(Peak(), devices, PEAK_TURNS)
+    results = take_turns(Peak(), devices, PEAK_TURNS)
     return [
         {
             "device": device.name,
@@ -74,11 +74,11 @@ def measure_peaks(devices: Sequence[Contestant]) -> list[dict[str, Any]]:
     ]
 
 
-def peak_of(contestant: Contestant, peaks: Sequence[dict[str, Any]]) -> float | None:
+def peak_of(competitor: Competitor, peaks: Sequence[dict[str, Any]]) -> float | None:
     """The best rate measured on its hardware. A peer on a GPU is on the first one."""
-    alike = [peak for peak in peaks if peak["gpu"] == contestant.gpu]
-    if contestant.gpu:
-        alike = [peak for peak in alike if peak["device"] == contestant.name] or alike[:1]
+    alike = [peak for peak in peaks if peak["gpu"] == competitor.gpu]
+    if competitor.gpu:
+        alike = [peak for peak in alike if peak["device"] == competitor.name] or alike[:1]
     return max((peak["flops"] for peak in alike if peak["flops"]), default=None)
 
 
@@ -86,9 +86,8 @@ class Suite:
     """A run, checked and ready. `result` holds whatever has been measured so far."""
 
     def __init__(self, settings: Settings) -> None:
-        select(
-            settings.only, settings.quick, True
-        )  # refuses a wrong name before the drivers' tests
+        # A wrong name is refused before the drivers are tested.
+        select(settings.only, settings.quick, gpu=True)
         found = list(candidates())
         self._settings, self._usable = settings, our_devices(found)
         self._devices = chosen_devices(self._usable, settings.backends)
@@ -108,14 +107,14 @@ class Suite:
             "warnings": [],
         }
 
-    def _contestants(self, workload: Workload) -> list[Contestant]:
+    def _competitors(self, workload: Workload) -> list[Competitor]:
         cpu = [device for device in self._usable if device.backend == "cpu"]
         ours = {"all": self._devices, "first": self._devices[:1], "cpu": cpu}[workload.devices]
         return ours + peers_beside(ours, [peer for peer in workload.peers if peer in self._peers])
 
     def _measure(self, workload: Workload, sources: Sources) -> Record:
         record: Record = {"name": workload.name, "group": workload.group, "about": workload.about}
-        contestants = self._contestants(workload)
+        competitors = self._competitors(workload)
         sources.used.clear()
         try:
             work = workload.build(sources)
@@ -123,11 +122,11 @@ class Suite:
             return record | {"failed": str(error), "results": []}
         record |= {"data": sorted(sources.used), "amount": work.amount, "unit": work.unit}
         record |= {"flops": work.flops, "base": workload.base}
-        record["results"] = contest(work, contestants, self._settings.turns(workload))
+        record["results"] = take_turns(work, competitors, self._settings.turns(workload))
         if isinstance(work, Command):
             for result in record["results"]:
                 result["compile_seconds"] = None
-        figures.add_figures(record, {c.name: peak_of(c, self.result["peaks"]) for c in contestants})
+        figures.add_figures(record, {c.name: peak_of(c, self.result["peaks"]) for c in competitors})
         for earlier in self.result["workloads"]:
             if earlier["name"] == workload.base:
                 figures.add_growth(record, earlier)
@@ -154,7 +153,7 @@ class Suite:
 
     @property
     def failed(self) -> bool:
-        """Whether any workload could not be built, or any of our own contestants failed."""
+        """Whether any workload could not be built, or any of our own competitors failed."""
         records = self.result["workloads"]
         ours = [result for record in records for result in record["results"] if result["ours"]]
         return any("failed" in item for item in records + ours)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import Entry
 
 
@@ -26,8 +26,8 @@ def captured(step: Callable[[], None]) -> Callable[[], None]:
 class TorchEntry(Entry):
     """An entry on PyTorch's CPU or CUDA device."""
 
-    def __init__(self, contestant: Contestant) -> None:
-        self._gpu, self._device = contestant.gpu, "cuda" if contestant.gpu else "cpu"
+    def __init__(self, competitor: Competitor) -> None:
+        self._gpu, self._device = competitor.gpu, "cuda" if competitor.gpu else "cpu"
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(np.ascontiguousarray(values), device=self._device)

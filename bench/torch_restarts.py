@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.entry import REHEARSED_STEPS
 from accel.bench.torch_device import TorchEntry, captured
 from accel.bench.work import Restarts, Score, split_layers
@@ -16,9 +16,9 @@ class TorchRestarts(TorchEntry):
     assignments of torch.optim.Rprop.
     """
 
-    def __init__(self, work: Restarts, contestant: Contestant, block: int) -> None:
-        super().__init__(contestant)
-        self._work, job, members = work, work.job, work.members_on(contestant.gpu)
+    def __init__(self, work: Restarts, competitor: Competitor, block: int) -> None:
+        super().__init__(competitor)
+        self._work, job, members = work, work.job, work.members_on(competitor.gpu)
         assert job.rows.y is not None
         self._x, self._y = self._tensor(job.rows.x.T), self._tensor(job.rows.y.T)
         self._starts = []
@@ -38,7 +38,7 @@ class TorchRestarts(TorchEntry):
             for flat in self._flat[:2]
         )
         self._best = torch.zeros(block, device=self._device)
-        self._advance = captured(self._epoch) if contestant.graphs else self._epoch
+        self._advance = captured(self._epoch) if competitor.graphs else self._epoch
 
     def _backpropagate(self) -> None:
         (first, bias), rows = self._weights[:2], self._x.shape[1]

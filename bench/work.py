@@ -17,13 +17,13 @@ from accel.search.job import Job
 from accel.training.recipe import Recipe
 
 SCORED_MEMBERS = 4
-"""Every contestant trains at least these first members, so scores are taken on them."""
+"""Every competitor trains at least these first members, so scores are taken on them."""
 
 Score = dict[str, float]
 
 
 class Work(ABC):
-    """What every contestant does in one timed run."""
+    """What every competitor does in one timed run."""
 
     unit: ClassVar[str] = "rows"
 

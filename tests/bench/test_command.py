@@ -28,9 +28,9 @@ def no_drivers(monkeypatch):
     monkeypatch.setattr(suite, "measure_peaks", lambda devices: [])
 
 
-def saved(name, result, contestant=0, **changes):
+def saved(name, result, competitor=0, **changes):
     result = copy.deepcopy(result)
-    result["workloads"][0]["results"][contestant].update(changes)
+    result["workloads"][0]["results"][competitor].update(changes)
     Path(name).write_text(json.dumps(result))
     return name
 
@@ -50,7 +50,7 @@ def test_a_result_says_what_was_measured_and_where(result):
 def test_compare_gives_a_table_and_a_chart(accel_command, result):
     files = saved("old.json", result, seconds=2.0), saved("$new$.json", result, seconds=3.0)
     lines = accel_command("bench", "compare", *files, "--plot", "chart.svg").out.splitlines()
-    assert lines[0].split() == ["workload", "contestant", "old", "$new$"]
+    assert lines[0].split() == ["workload", "competitor", "old", "$new$"]
     assert [lines[2].split()[place] for place in (0, 1, 2, 4)] == ["mlp", "cpu", "2", "3"]
     assert "$new$: cpu" in Path("chart.svg").read_text()
 
@@ -101,12 +101,12 @@ def test_damaged_data_fails_its_workload_and_the_run_goes_on(accel_command, no_d
 
 
 def test_an_interrupted_run_keeps_what_it_has(accel_command, no_drivers, monkeypatch):
-    def contest(work, *_):
+    def take_turns(work, *_):
         if work.module != "accel":
             raise KeyboardInterrupt
         return []
 
-    monkeypatch.setattr(suite, "contest", contest)
+    monkeypatch.setattr(suite, "take_turns", take_turns)
     accel_command("bench", "run", "--only", "help,rpn-xor", "--out", "result.json", status=130)
     kept = json.loads(Path("result.json").read_text())
     assert not kept["complete"] and [record["name"] for record in kept["workloads"]] == ["help"]

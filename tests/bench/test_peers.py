@@ -7,12 +7,12 @@ import pytest
 
 from accel.bench import builders
 from accel.bench.child import MODULES, prepare
-from accel.bench.contestants import OURS, Contestant, is_installed
+from accel.bench.competitors import OURS, Competitor, is_installed
 from accel.bench.entry import Unavailable
 from accel.bench.sources import synthetic_table
 from support import NO_PEER, require_peer, same
 
-CPU = Contestant("cpu", OURS, backend="cpu")
+CPU = Competitor("cpu", OURS, backend="cpu")
 TORCH, JAX, FANN = (pytest.param(name, marks=pytest.mark.peer) for name in ("torch", "jax", "fann"))
 
 
@@ -27,7 +27,7 @@ def denormals_restored():
 def peer(name):
     if not is_installed(name):
         pytest.skip(NO_PEER)
-    return Contestant(name, name)
+    return Competitor(name, name)
 
 
 def finished(entry):
@@ -38,9 +38,9 @@ def finished(entry):
     return entry.score()
 
 
-def scores_of_every_variant(work, contestant):
-    module = require_peer(f"accel.bench.{MODULES[contestant.library]}")
-    return [finished(make()) for make in module.variants(work, contestant).values()]
+def scores_of_every_variant(work, competitor):
+    module = require_peer(f"accel.bench.{MODULES[competitor.library]}")
+    return [finished(make()) for make in module.variants(work, competitor).values()]
 
 
 def images(sources):
@@ -61,12 +61,12 @@ def images(sources):
     ],
 )
 def test_a_framework_trains_to_our_loss(sources, library, model, options):
-    contestant = peer(library)
+    competitor = peer(library)
     work = builders.training(images(sources), model, batch=10, epochs=2, **options)
     expected = finished(prepare(work, CPU)[0])["loss"]
     idle = replace(work, recipe=replace(work.recipe, lr=1e-12))
     assert abs(finished(prepare(idle, CPU)[0])["loss"] / expected - 1) > 2e-3
-    for score in scores_of_every_variant(work, contestant):
+    for score in scores_of_every_variant(work, competitor):
         same(score["loss"], expected, 1e-4)
 
 
@@ -79,17 +79,17 @@ def test_scikit_learn_trains_to_our_loss_when_one_batch_leaves_nothing_to_shuffl
 
 @pytest.mark.parametrize("library", [TORCH, JAX])
 def test_a_framework_takes_our_rprop_steps(library):
-    contestant, work = peer(library), builders.restarts(synthetic_table(30, 3, 2), 4, 16, 12)
+    competitor, work = peer(library), builders.restarts(synthetic_table(30, 3, 2), 4, 16, 12)
     expected = finished(prepare(work, CPU)[0])["loss"]
-    for score in scores_of_every_variant(work, contestant):
+    for score in scores_of_every_variant(work, competitor):
         same(score["loss"], expected, 1e-4)
 
 
 @pytest.mark.parametrize("library", [FANN])
 @pytest.mark.parametrize(("epochs", "tolerance"), [(1, 1e-3), (40, 0.25)])
 def test_fann_starts_at_our_loss_and_ends_near_ours(library, epochs, tolerance):
-    contestant, work = peer(library), builders.restarts(synthetic_table(200, 3, 2), 4, 4, epochs)
-    ours, theirs = (finished(prepare(work, who)[0]) for who in (CPU, contestant))
+    competitor, work = peer(library), builders.restarts(synthetic_table(200, 3, 2), 4, 4, epochs)
+    ours, theirs = (finished(prepare(work, who)[0]) for who in (CPU, competitor))
     same(theirs["loss"], ours["loss"], tolerance)
 
 
@@ -116,14 +116,14 @@ def test_a_goal_is_timed_at_the_fewest_epochs_that_reach_it(sources):
 @pytest.mark.peer
 @pytest.mark.parametrize("graphs", [False, True])
 def test_pytorch_on_a_gpu_ends_at_our_loss(sources, graphs):
-    contestant = replace(peer("torch"), gpu=True, graphs=graphs)
+    competitor = replace(peer("torch"), gpu=True, graphs=graphs)
     for work in (
         builders.training(images(sources), "lenet", batch=10, epochs=2),
         builders.training(images(sources), "mlp", batch=10, epochs=2, preset="nunn"),
         builders.restarts(synthetic_table(30, 3, 2), 4, 16, 12),
     ):
         try:
-            theirs = finished(prepare(work, contestant)[0])
+            theirs = finished(prepare(work, competitor)[0])
         except Unavailable as reason:
             pytest.skip(str(reason))
         same(theirs["loss"], finished(prepare(work, CPU)[0])["loss"], 1e-3)

@@ -4,7 +4,7 @@ import pytest
 from accel import AccelError
 from accel.backends.choice import Candidate
 from accel.backends.memory import Memory
-from accel.bench import contestants
+from accel.bench import competitors
 from accel.bench.peak import MultiplyAdds
 from accel.bench.sources import Sources
 from accel.bench.suite import peak_of
@@ -72,7 +72,7 @@ def test_the_peak_kernel_does_the_arithmetic_that_is_counted(name):
 
 
 def test_peers_run_on_the_hardware_of_our_devices_and_share_its_peak(monkeypatch):
-    monkeypatch.setattr(contestants, "is_installed", lambda peer: peer != "jax")
+    monkeypatch.setattr(competitors, "is_installed", lambda peer: peer != "jax")
     found = [
         Candidate("cuda", 0, "A", True),
         Candidate("cuda", 1, "B", True),
@@ -80,12 +80,12 @@ def test_peers_run_on_the_hardware_of_our_devices_and_share_its_peak(monkeypatch
         Candidate("opencl", 1, "C"),
         Candidate("cpu", 0, "numpy"),
     ]
-    devices = contestants.our_devices(found)
+    devices = competitors.our_devices(found)
     assert [device.name for device in devices] == ["cuda", "cuda:1", "opencl", "cpu"]
 
     def peers(backend):
-        chosen = contestants.chosen_devices(devices, [backend])
-        return contestants.peers_beside(chosen, contestants.PEERS)
+        chosen = competitors.chosen_devices(devices, [backend])
+        return competitors.peers_beside(chosen, competitors.PEERS)
 
     assert [peer.name for peer in peers("auto")] == ["torch-gpu", "torch-graphs", "sklearn", "fann"]
     assert [peer.name for peer in peers("cpu")] == ["torch", "sklearn", "fann"]

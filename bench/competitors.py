@@ -13,7 +13,7 @@ PEERS = ("torch", "jax", "sklearn", "fann")
 
 
 @dataclass(frozen=True)
-class Contestant:
+class Competitor:
     """A library on one device. `backend` and `index` are for ours, and `graphs` for PyTorch."""
 
     name: str
@@ -29,10 +29,10 @@ class Contestant:
 
 
 _PEER_FORMS = (
-    Contestant("torch-gpu", "torch", gpu=True),
-    Contestant("torch-graphs", "torch", gpu=True, graphs=True),
-    Contestant("jax-gpu", "jax", gpu=True),
-    *(Contestant(peer, peer) for peer in PEERS),
+    Competitor("torch-gpu", "torch", gpu=True),
+    Competitor("torch-graphs", "torch", gpu=True, graphs=True),
+    Competitor("jax-gpu", "jax", gpu=True),
+    *(Competitor(peer, peer) for peer in PEERS),
 )
 
 
@@ -43,17 +43,17 @@ def is_installed(peer: str) -> bool:
     return importlib.util.find_spec(peer) is not None
 
 
-def our_devices(found: Sequence[Candidate]) -> list[Contestant]:
+def our_devices(found: Sequence[Candidate]) -> list[Competitor]:
     """The usable devices, with `auto`'s choice first."""
-    devices: list[Contestant] = []
+    devices: list[Competitor] = []
     for device in (candidate for candidate in found if candidate.usable):
         further = any(other.backend == device.backend for other in devices)
         name = f"{device.backend}:{device.index}" if further else device.backend
-        devices.append(Contestant(name, OURS, device.gpu, device.backend, device.index or 0))
+        devices.append(Competitor(name, OURS, device.gpu, device.backend, device.index or 0))
     return devices
 
 
-def chosen_devices(devices: Sequence[Contestant], backends: Sequence[str]) -> list[Contestant]:
+def chosen_devices(devices: Sequence[Competitor], backends: Sequence[str]) -> list[Competitor]:
     """Those of the named backends, or all. A named backend that does not work is refused."""
     for backend in backends:
         if backend not in BACKENDS:
@@ -69,7 +69,7 @@ def chosen_devices(devices: Sequence[Contestant], backends: Sequence[str]) -> li
     ]
 
 
-def peers_beside(devices: Sequence[Contestant], libraries: Sequence[str]) -> list[Contestant]:
+def peers_beside(devices: Sequence[Competitor], libraries: Sequence[str]) -> list[Competitor]:
     """The installed peers, on the kinds of hardware that `devices` use or on all that they have."""
     kinds = {device.gpu for device in devices}
     portable = {form.library for form in _PEER_FORMS if form.gpu}

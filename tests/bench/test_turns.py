@@ -4,13 +4,13 @@ import sys
 import psutil
 import pytest
 
-from accel.bench import builders, contest, figures
-from accel.bench.contest import Child, Turns
-from accel.bench.contestants import OURS, Contestant
+from accel.bench import builders, figures, turns
+from accel.bench.competitors import OURS, Competitor
 from accel.bench.sources import synthetic_table
+from accel.bench.turns import Child, Turns
 from accel.bench.work import Command
 
-CPU = Contestant("cpu", OURS, backend="cpu")
+CPU = Competitor("cpu", OURS, backend="cpu")
 
 
 class Crashing:
@@ -34,29 +34,29 @@ def test_runs_alternate_and_a_failure_ends_only_its_own(monkeypatch):
     monkeypatch.setattr(Child, "ask", spying)
     field = [
         CPU,
-        Contestant("crashing", OURS, backend=Crashing()),
-        Contestant("raising", "unheard of"),
-        Contestant("twin", OURS, backend="cpu"),
+        Competitor("crashing", OURS, backend=Crashing()),
+        Competitor("raising", "unheard of"),
+        Competitor("twin", OURS, backend="cpu"),
     ]
     before = psutil.Process().children()
     work = builders.restarts(synthetic_table(20, 3, 2), 2, 4, 5)
-    cpu, crashing, raising, twin = contest.contest(work, field, Turns(3, 3))
+    cpu, crashing, raising, twin = turns.take_turns(work, field, Turns(3, 3))
     assert asked == ["cpu", "twin"] * 3
     assert "exit status 7" in crashing["failed"] and "unheard of" in raising["failed"]
     assert cpu["score"] == twin["score"] and cpu["seconds"] == sorted(cpu["runs"])[1]
     assert psutil.Process().children() == before
 
 
-def test_a_contestant_that_hangs_is_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr(contest, "ANSWER_SECONDS", 1.0)
+def test_a_competitor_that_hangs_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "ANSWER_SECONDS", 1.0)
     work = script(tmp_path, monkeypatch, "import time; time.sleep(30)")
-    assert "did not answer" in contest.contest(work, [CPU], Turns(1, 1))[0]["failed"]
+    assert "did not answer" in turns.take_turns(work, [CPU], Turns(1, 1))[0]["failed"]
 
 
 def test_a_command_has_its_own_memory_measured_and_no_blas_overrides(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENBLAS_L2_SIZE", "512")
     text = "import os; assert 'OPENBLAS_L2_SIZE' not in os.environ; held = b'x' * 100_000_000"
-    (result,) = contest.contest(script(tmp_path, monkeypatch, text), [CPU], Turns(1, 1))
+    (result,) = turns.take_turns(script(tmp_path, monkeypatch, text), [CPU], Turns(1, 1))
     assert 100e6 < result["peak_bytes"] < 140e6
 
 
@@ -70,11 +70,11 @@ def test_a_command_has_its_own_memory_measured_and_no_blas_overrides(tmp_path, m
 )
 def test_a_command_must_print_what_is_awaited(tmp_path, monkeypatch, text, failure):
     work = script(tmp_path, monkeypatch, text, stdin="ready\n", until="ready")
-    (result,) = contest.contest(work, [CPU], Turns(2, 2))
+    (result,) = turns.take_turns(work, [CPU], Turns(2, 2))
     assert failure in result["failed"] if failure else len(result["runs"]) == 2
 
 
-def test_a_slow_contestant_has_fewer_runs():
+def test_a_slow_competitor_has_fewer_runs():
     turns = Turns(2, 4, 3.0)
     taken = [[9.0], [9.0, 9.0], [1.0, 1.0], [0.1] * 4]
     assert [turns.wants_more(runs) for runs in taken] == [True, False, True, False]

@@ -1,4 +1,4 @@
-"""Contestants take turns at one piece of work, each in a process of its own."""
+"""Competitors take turns at one piece of work, each in a process of its own."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from accel.backends.host import host_cores
-from accel.bench.contestants import Contestant
+from accel.bench.competitors import Competitor
 from accel.bench.work import Work
 
 ANSWER_SECONDS = 900.0
@@ -32,7 +32,7 @@ THREAD_COUNTS = (
 
 @dataclass(frozen=True)
 class Turns:
-    """A contestant has `most` runs, or stops at `least` once they have taken `seconds`."""
+    """A competitor has `most` runs, or stops at `least` once they have taken `seconds`."""
 
     least: int
     most: int
@@ -42,23 +42,23 @@ class Turns:
         return len(taken) < self.least or (len(taken) < self.most and sum(taken) < self.seconds)
 
 
-def environment(contestant: Contestant) -> dict[str, str]:
+def environment(competitor: Competitor) -> dict[str, str]:
     """The same threads and BLAS settings for all."""
     variables = {name: value for name, value in os.environ.items() if name not in CLEARED}
     variables |= dict.fromkeys(THREAD_COUNTS, str(host_cores()))
     variables["PYTHONPATH"] = os.pathsep.join(place for place in sys.path if place)
     # JAX would otherwise take most of a GPU's memory from the others.
     variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    if not contestant.gpu:
+    if not competitor.gpu:
         variables["JAX_PLATFORMS"] = "cpu"
     return variables
 
 
 class Child:
-    """A contestant's process. After it fails, `result` says why and it is asked nothing more."""
+    """A competitor's process. After it fails, `result` says why and it is asked nothing more."""
 
-    def __init__(self, contestant: Contestant) -> None:
-        self.result: dict[str, Any] = {"contestant": contestant.name, "ours": contestant.ours}
+    def __init__(self, competitor: Competitor) -> None:
+        self.result: dict[str, Any] = {"contestant": competitor.name, "ours": competitor.ours}
         self.runs: list[float] = []
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -66,7 +66,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=environment(contestant),
+            env=environment(competitor),
         )
 
     @property
@@ -134,13 +134,13 @@ class Child:
             self._errors.close()
 
 
-def contest(work: Work, contestants: Sequence[Contestant], turns: Turns) -> list[dict[str, Any]]:
-    """Each contestant's result. Only one process works at any time."""
+def take_turns(work: Work, competitors: Sequence[Competitor], turns: Turns) -> list[dict[str, Any]]:
+    """Each competitor's result. Only one process works at any time."""
     with ExitStack() as stack:
         children = []
-        for contestant in contestants:
-            children.append(stack.enter_context(closing(Child(contestant))))
-            children[-1].ask(pickle.dumps((work, contestant)))
+        for competitor in competitors:
+            children.append(stack.enter_context(closing(Child(competitor))))
+            children[-1].ask(pickle.dumps((work, competitor)))
         while waiting := [
             child
             for child in children
