@@ -9,7 +9,7 @@ KERNEL void cluster_sums(int items, int rows, int inputs, IN(input), IN(labels),
         GLOBAL float *sum = AT(sums, 0) + (wide)centre * (inputs + 1);
         for (int row = 0; row < rows; ++row) {
             if (AT(labels, 0)[row] != (float)centre) continue;
-            GLOBAL const float *x = AT(input, 0) + CELL(row / LANES, inputs, 0) + row % LANES;
+            GLOBAL const float *x = AT(input, 0) + OFFSET(row / LANES, inputs, 0) + row % LANES;
             for (int i = LANE; i <= inputs; i += LANES)
                 sum[i] += AT(weights, 0)[row] * (i < inputs ? x[i * LANES] : 1.0f);
         }
@@ -19,7 +19,7 @@ KERNEL void cluster_sums(int items, int rows, int inputs, IN(input), IN(labels),
     FOR_ITEMS(item) {
         const int first = item * LANES, count = inputs + 1 - first;
         for (int start = 0; start < rows; start += LANES) {
-            GLOBAL const float *x = AT(input, 0) + CELL(start / LANES, inputs, first);
+            GLOBAL const float *x = AT(input, 0) + OFFSET(start / LANES, inputs, first);
             vec square[LANES];
             UNROLL FOR_LANES(i) square[i] = first + i < inputs ? load(x + i * LANES) : splat(1.0f);
             transpose(square);

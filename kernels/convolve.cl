@@ -11,8 +11,8 @@
 #define HEIGHT LARGE_Y
 #define WIDTH LARGE_X
 #define TO_SOURCE TO_SMALL
-#define SOURCE_CELL SMALL_CELL
-#define OUTPUT_CELL LARGE_CELL
+#define SOURCE_OFFSET SMALL_OFFSET
+#define OUTPUT_OFFSET LARGE_OFFSET
 #define SOURCE_SHIFT(positions) ((positions) / STRIDE_X)
 #define WEIGHT(source, tap, channel) (((channel) * TAPS + (tap)) * SMALL_CHANNELS + (source))
 #else
@@ -21,8 +21,8 @@
 #define HEIGHT SMALL_Y
 #define WIDTH SMALL_X
 #define TO_SOURCE TO_LARGE
-#define SOURCE_CELL LARGE_CELL
-#define OUTPUT_CELL SMALL_CELL
+#define SOURCE_OFFSET LARGE_OFFSET
+#define OUTPUT_OFFSET SMALL_OFFSET
 #define SOURCE_SHIFT(positions) ((positions) * STRIDE_X)
 #define WEIGHT(source, tap, channel) (((source) * TAPS + (tap)) * SMALL_CHANNELS + (channel))
 #endif
@@ -36,8 +36,8 @@ KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN
         TAKE(y, number, HEIGHT);
         TAKE(block, number, blocks);
         // The last tile of channels overlaps its neighbour, and stores only its own.
-        const int member = number, x = tile * LINE_TILE, own = channel_tile * CHANNEL_TILE;
-        const int first = min(own, CHANNELS - CHANNEL_TILE);
+        const int member = number, x = tile * LINE_TILE, tile_start = channel_tile * CHANNEL_TILE;
+        const int first = min(tile_start, CHANNELS - CHANNEL_TILE);
         vec spilled[CHANNEL_TILE][LINE_TILE];
         // Tiles that meet the edges alike share code, in which the taps outside are left out.
 {% for run in runs %}
@@ -50,7 +50,7 @@ KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN
                 const int source_y = TO_SOURCE(Y, y, ky);
                 if (source_y < 0) continue;
                 GLOBAL const float *line = AT(input, member)
-                    + SOURCE_CELL(block, 0, source_y, SOURCE_SHIFT(x - {{ run.start }}));
+                    + SOURCE_OFFSET(block, 0, source_y, SOURCE_SHIFT(x - {{ run.start }}));
                 GLOBAL const float *w = AT(weights, member) + WEIGHT(0, ky * KERNEL_X, first);
                 KEEP_LOOP for (int source = 0; source < SOURCE_CHANNELS; ++source) {
 {% for kx, reads in run.taps %}
@@ -61,7 +61,7 @@ KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN
 {% endfor %}
                     }
 {% endfor %}
-                    line += SOURCE_CELL(0, 1, 0, 0);
+                    line += SOURCE_OFFSET(0, 1, 0, 0);
                     w += WEIGHT(1, 0, 0);
                 }
             }
@@ -71,8 +71,8 @@ KERNEL void convolve(int items, int blocks, IN(input), IN(weights), IN(bias), IN
 {% endfor %}
         SPILL_LOOP for (int c = 0; c < CHANNEL_TILE; ++c)
             UNROLL for (int p = 0; p < LINE_TILE; ++p)
-                if (first + c >= own && x + p < WIDTH)
+                if (first + c >= tile_start && x + p < WIDTH)
                     FINISH(AT(output, member), AT(values, member),
-                           OUTPUT_CELL(block, first + c, y, x + p), spilled[c][p]);
+                           OUTPUT_OFFSET(block, first + c, y, x + p), spilled[c][p]);
     }
 }

@@ -15,19 +15,19 @@
             const vec t = TARGET(o), x = SUM(o) - top - log_total;
             const vec y = bounded_exp(SUM(o) - top) * share;
             cost += t == t && weight != 0.0f ? weight * ({{ objective.value.c() }}) : splat(0.0f);
-            pull += t == t ? {{ objective.slope.c() }} : splat(0.0f);
+            pull += t == t ? {{ objective.derivative.c() }} : splat(0.0f);
         }
         {{ unroll }} for (int o = {{ first }}; o < {{ end }}; ++o) {
             const vec t = TARGET(o), y = bounded_exp(SUM(o) - top) * share;
-            const vec own = t == t ? {{ objective.slope.c() }} : splat(0.0f);
-            SET_DELTA(o, weight != 0.0f ? weight * (own - y * pull) : splat(0.0f));
+            const vec direct = t == t ? {{ objective.derivative.c() }} : splat(0.0f);
+            SET_DELTA(o, weight != 0.0f ? weight * (direct - y * pull) : splat(0.0f));
         }
     }
 {% else %}
     {{ unroll }} for (int o = {{ first }}; o < {{ end }}; ++o) {
         const vec t = TARGET(o), x = SUM(o), y = {{ objective.function.value.c() }};
         cost += t == t && weight != 0.0f ? weight * ({{ objective.value.c() }}) : splat(0.0f);
-        SET_DELTA(o, t == t && weight != 0.0f ? weight * ({{ objective.slope.c() }}) : splat(0.0f));
+        SET_DELTA(o, t == t && weight != 0.0f ? weight * ({{ objective.derivative.c() }}) : splat(0.0f));
     }
 {% endif %}
 {% endmacro %}

@@ -10,7 +10,7 @@
 #define LEFT(o, i) ((o) < OUTPUTS && (i) < INPUTS ? WEIGHT(i, o) : 0.0f)
 #define RIGHT(row, i)                       \
     ((row) < blocks * LANES && (i) < INPUTS \
-         ? x[CELL((row) / LANES, INPUTS, i) + (row) % LANES] : 0.0f)
+         ? x[OFFSET((row) / LANES, INPUTS, i) + (row) % LANES] : 0.0f)
 #define LEFT_RUNS_INWARDS (INPUT_STRIDE == 1)
 #define RIGHT_RUNS_INWARDS 0
 
@@ -25,7 +25,7 @@ KERNEL void dense(int blocks, IN(input), IN(weights), IN(bias), IN(values), OUT(
         if (o >= OUTPUTS || row >= blocks * LANES) continue;
         // FINISH adds this work-item's lane, which in a narrow tile is not its row's.
         FINISH(AT(output, member), AT(values, member),
-               CELL(row / LANES, OUTPUTS, o) + row % LANES - LANE,
+               OFFSET(row / LANES, OUTPUTS, o) + row % LANES - LANE,
                BIASED ? sum + AT(bias, member)[o] : sum);
     }
 }
@@ -47,45 +47,45 @@ typedef struct {
 #endif
 
 {% for count in block_tiles %}
-FUNCTION void tile_of_{{ count }}(int block, int own, GLOBAL const float *x, PANEL w,
+FUNCTION void tile_of_{{ count }}(int block, int tile_start, GLOBAL const float *x, PANEL w,
                         GLOBAL const float *b, GLOBAL const float *v, GLOBAL float *y) {
-    const int first = min(own, OUTPUTS - OUTPUT_TILE);
+    const int first = min(tile_start, OUTPUTS - OUTPUT_TILE);
     vec sums[OUTPUT_TILE][{{ count }}];
     UNROLL for (int o = 0; o < OUTPUT_TILE; ++o)
         UNROLL for (int r = 0; r < {{ count }}; ++r)
             sums[o][r] = splat(BIASED ? b[first + o] : 0.0f);
-    x += CELL(block, INPUTS, 0);
+    x += OFFSET(block, INPUTS, 0);
     KEEP_LOOP for (int i = 0; i < INPUTS; ++i, x += LANES, w += PANEL_STRIDE)
         UNROLL for (int o = 0; o < OUTPUT_TILE; ++o)
             UNROLL for (int r = 0; r < {{ count }}; ++r)
-                sums[o][r] += WEIGHT(0, o) * load(x + CELL(r, INPUTS, 0));
+                sums[o][r] += WEIGHT(0, o) * load(x + OFFSET(r, INPUTS, 0));
     // Through memory, so that the function is compiled once and not once for each register.
     vec spilled[OUTPUT_TILE][{{ count }}];
     UNROLL for (int o = 0; o < OUTPUT_TILE; ++o)
         UNROLL for (int r = 0; r < {{ count }}; ++r) spilled[o][r] = sums[o][r];
-    KEEP_LOOP for (int o = own - first; o < OUTPUT_TILE; ++o)
+    KEEP_LOOP for (int o = tile_start - first; o < OUTPUT_TILE; ++o)
         UNROLL for (int r = 0; r < {{ count }}; ++r)
-            FINISH(y, v, CELL(block + r, OUTPUTS, first + o), spilled[o][r]);
+            FINISH(y, v, OFFSET(block + r, OUTPUTS, first + o), spilled[o][r]);
 }
 {% endfor %}
 
 #if THIN_ROWS
 // A last block of few rows, as in a batch of 100 or of 1, has its outputs along the lanes instead.
-FUNCTION void thin_tile(int block, int own, GLOBAL const float *x, GLOBAL const float *w,
+FUNCTION void thin_tile(int block, int tile_start, GLOBAL const float *x, GLOBAL const float *w,
                         GLOBAL const float *b, GLOBAL const float *v, GLOBAL float *y) {
-    const int first = min(own, OUTPUTS - LANES);
+    const int first = min(tile_start, OUTPUTS - LANES);
     vec sums[THIN_ROWS];
     lanes spilled[THIN_ROWS];
     UNROLL for (int r = 0; r < THIN_ROWS; ++r) sums[r] = load_first(b + first, BIASED ? LANES : 0);
-    x += CELL(block, INPUTS, 0);
+    x += OFFSET(block, INPUTS, 0);
     KEEP_LOOP for (int i = 0; i < INPUTS; ++i, x += LANES, w += INPUT_STRIDE)
         UNROLL for (int r = 0; r < THIN_ROWS; ++r) sums[r] += load_first(w + first, LANES) * x[r];
     UNROLL for (int r = 0; r < THIN_ROWS; ++r) spilled[r].all = sums[r];
-    KEEP_LOOP for (int o = own; o < min(own + OUTPUT_TILE, OUTPUTS); ++o) {
+    KEEP_LOOP for (int o = tile_start; o < min(tile_start + OUTPUT_TILE, OUTPUTS); ++o) {
         vec sum = splat(0.0f);
         UNROLL for (uint r = 0; r < THIN_ROWS; ++r)
             sum = LANE_NUMBERS == r ? splat(spilled[r].lane[o - first]) : sum;
-        FINISH(y, v, CELL(block, OUTPUTS, o), sum);
+        FINISH(y, v, OFFSET(block, OUTPUTS, o), sum);
     }
 }
 #endif

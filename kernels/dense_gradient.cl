@@ -9,9 +9,9 @@
 {% include "jobs.h" %}
 #define IS_ROW(k) ((k) < inner_end && (k) % (step_blocks * LANES) < rows)
 #define LEFT(i, k) \
-    (!IS_ROW(k) ? 0.0f : (i) < inputs ? x[CELL((k) / LANES, inputs, i) + (k) % LANES] : 1.0f)
+    (!IS_ROW(k) ? 0.0f : (i) < inputs ? x[OFFSET((k) / LANES, inputs, i) + (k) % LANES] : 1.0f)
 #define RIGHT(o, k) \
-    (IS_ROW(k) && (o) < outputs ? d[CELL((k) / LANES, outputs, o) + (k) % LANES] : 0.0f)
+    (IS_ROW(k) && (o) < outputs ? d[OFFSET((k) / LANES, outputs, o) + (k) % LANES] : 0.0f)
 #define LEFT_RUNS_INWARDS 1
 #define RIGHT_RUNS_INWARDS 1
 
@@ -68,22 +68,22 @@ FUNCTION void turn(vec *panel, int vectors, GLOBAL const float *d, int outputs) 
 {% for width in panel_widths %}
 {% set vectors = (width + LANES - 1) // LANES %}
 FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, const uwide *real_rows,
-                                int blocks, int own, bool adding,
+                                int blocks, int tile_start, bool adding,
                                 GLOBAL const float *x, GLOBAL float *g) {
-    const int first = min(own, INPUTS - INPUT_TILE);
+    const int first = min(tile_start, INPUTS - INPUT_TILE);
     vec sums[INPUT_TILE][{{ vectors }}];
     UNROLL for (int i = 0; i < INPUT_TILE; ++i)
         UNROLL for (int v = 0; v < {{ vectors }}; ++v) sums[i][v] = splat(0.0f);
 #if SPARSE
     UNROLL for (int word = 0; word < 2; ++word) {
-        GLOBAL const float *from = x + CELL(word * WORD_BLOCKS, INPUTS, first);
+        GLOBAL const float *from = x + OFFSET(word * WORD_BLOCKS, INPUTS, first);
         FOR_SET_BITS(row, nonzero_rows(from, blocks - word * WORD_BLOCKS) & real_rows[word])
             UNROLL for (int v = 0; v < {{ vectors }}; ++v)
                 sums[0][v] += INPUT_OF(from, row) * panel[(word * 64 + row) * PANEL + v];
     }
 #else
     KEEP_LOOP for (int b = 0; b < blocks; ++b) {
-        GLOBAL const float *from = x + CELL(b, INPUTS, first);
+        GLOBAL const float *from = x + OFFSET(b, INPUTS, first);
         const vec *deltas = panel + b * LANES * PANEL;
         KEEP_LOOP for (int row = 0; row < counts[b]; ++row, ++from, deltas += PANEL)
             UNROLL for (int i = 0; i < INPUT_TILE; ++i)
@@ -94,7 +94,7 @@ FUNCTION void sweep_{{ width }}(const vec *panel, const int *counts, const uwide
     vec spilled[INPUT_TILE][{{ vectors }}];
     UNROLL for (int i = 0; i < INPUT_TILE; ++i)
         UNROLL for (int v = 0; v < {{ vectors }}; ++v) spilled[i][v] = sums[i][v];
-    KEEP_LOOP for (int i = own - first; i < INPUT_TILE; ++i)
+    KEEP_LOOP for (int i = tile_start - first; i < INPUT_TILE; ++i)
         UNROLL for (int v = 0; v < {{ vectors }}; ++v)
             add_first(g + (wide)(first + i) * OUTPUTS + v * LANES, adding, spilled[i][v],
                       {{ width }} - v * LANES);
@@ -122,7 +122,7 @@ KERNEL void dense_gradient(int items, int runs, int splits, int blocks, int step
                 real_rows[b / WORD_BLOCKS] |=
                     (((uwide)1 << counts[b]) - 1) << b % WORD_BLOCKS * LANES;
                 turn(panel + b * LANES * PANEL, CEIL_DIV(width, LANES),
-                     AT(delta, member) + CELL(block + b, OUTPUTS, o), width);
+                     AT(delta, member) + OFFSET(block + b, OUTPUTS, o), width);
             }
             KEEP_LOOP for (int v = 0; BIASED && run == 0 && v * LANES < width; ++v) {
                 vec sum = splat(0.0f);
@@ -137,7 +137,7 @@ KERNEL void dense_gradient(int items, int runs, int splits, int blocks, int step
 {% for width in panel_widths %}
                 if (width == {{ width }})
                     sweep_{{ width }}(panel, counts, real_rows, taken, tile * INPUT_TILE, adding,
-                             AT(input, member) + CELL(block, INPUTS, 0),
+                             AT(input, member) + OFFSET(block, INPUTS, 0),
                              AT(gradient, member) + (wide)split * INPUTS * OUTPUTS + o);
 {% endfor %}
             }

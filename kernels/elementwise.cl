@@ -1,4 +1,4 @@
-// A team computes a formula of its operands for a run of cells. Each tensor takes part with
+// A team computes a formula of its operands for a run of elements. Each tensor takes part with
 // `width` features, from a `start` of its own.
 
 KERNEL void elementwise(int items, int span, int blocks, int width,
@@ -7,15 +7,15 @@ KERNEL void elementwise(int items, int span, int blocks, int width,
 {% endfor %}
                         OUT(output), int features, int start) {
     FOR_ITEMS(item) {
-        const int cells = blocks * width, runs = CEIL_DIV(cells, span);
+        const int elements = blocks * width, runs = CEIL_DIV(elements, span);
         const int member = item / runs, first = item % runs * span;
         int block = first / width, feature = first % width;
-        KEEP_LOOP for (int left = min(span, cells - first); left > 0; --left) {
+        KEEP_LOOP for (int left = min(span, elements - first); left > 0; --left) {
 {% for name in operands %}
             const vec {{ name }} = load(AT({{ name }}_tensor, member)
-                                + CELL(block, {{ name }}_features, {{ name }}_start + feature));
+                                + OFFSET(block, {{ name }}_features, {{ name }}_start + feature));
 {% endfor %}
-            GLOBAL float *to = AT(output, member) + CELL(block, features, start + feature);
+            GLOBAL float *to = AT(output, member) + OFFSET(block, features, start + feature);
             const vec result = {{ formula }};
             store(to, ACCUMULATE ? load(to) + result : result);
             if (++feature == width) feature = 0, ++block;

@@ -13,6 +13,6 @@ typedef struct {
 {% endfor %}
 } Arguments;
 
-EXPORT void entry(int piece, int pieces, const Arguments *given) {
-    {{ kernel }}(piece, pieces{% for _ in types %}, given->value{{ loop.index }}{% endfor %});
+EXPORT void entry(int piece, int pieces, const Arguments *arguments) {
+    {{ kernel }}(piece, pieces{% for _ in types %}, arguments->value{{ loop.index }}{% endfor %});
 }

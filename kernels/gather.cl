@@ -47,7 +47,7 @@ KERNEL void gather(int items, int parts, int blocks, ARRAY(uint, clock), ARRAY(u
             for (int column = part * 4; column < columns; column += parts * 4)
                 UNROLL for (int c = column; c < column + 4; ++c)
                     if (c < columns)
-                        store(tensor + CELL(c / features * blocks + block, features, c % features),
+                        store(tensor + OFFSET(c / features * blocks + block, features, c % features),
                               row < 0 ? 0.0f : scale * table[row * columns + c]);
 #else
             // Squares of LANES columns turn in registers. The last one overlaps its neighbour.
@@ -70,13 +70,13 @@ KERNEL void gather(int items, int parts, int blocks, ARRAY(uint, clock), ARRAY(u
                 transpose(square);
                 int step = s * LANES / features, feature = s * LANES % features;
                 for (int c = s * LANES - first; c < LANES; ++c) {
-                    store(tensor + CELL(step * blocks + block, features, feature), square[c]);
+                    store(tensor + OFFSET(step * blocks + block, features, feature), square[c]);
                     if (++feature == features) feature = 0, ++step;
                 }
             }
             for (int c = 0; c < columns && !squares && !part; ++c) {
                 GLOBAL float *to =
-                    tensor + CELL(c / features * blocks + block, features, c % features);
+                    tensor + OFFSET(c / features * blocks + block, features, c % features);
                 KEEP_LOOP FOR_LANES(lane)
                     to[lane] = rows[lane] < 0 ? 0.0f : scale * table[rows[lane] * columns + c];
             }

@@ -6,11 +6,11 @@ KERNEL void last_step(int items, int span, int steps, int blocks, int features, 
         int number = item;
         TAKE(run, number, features / span);
         TAKE(block, number, blocks);
-        const vec length = load(AT(lengths, 0) + CELL(block, 1, 0));
-        GLOBAL float *end = AT(last, number) + CELL(block, features, run * span);
+        const vec length = load(AT(lengths, 0) + OFFSET(block, 1, 0));
+        GLOBAL float *end = AT(last, number) + OFFSET(block, features, run * span);
         for (int step = 0; step < steps; ++step) {
             GLOBAL float *now =
-                AT(sequence, number) + CELL(step * blocks + block, features, run * span);
+                AT(sequence, number) + OFFSET(step * blocks + block, features, run * span);
             for (int i = 0; i < span * LANES; i += LANES) {
 #if BACKWARD
                 const vec gradient = length == step + 1.0f ? load(end + i) : splat(0.0f);

@@ -1,11 +1,11 @@
 // A team takes one run of outputs of a block of rows. It applies the output function, adds the
-// cost to its cell of `totals`, and writes the gradient of the batch's mean cost at the sums.
+// cost to its element of `totals`, and writes the gradient of the batch's mean cost at the sums.
 {% from "cost.h" import add_cost %}
 {% include "clock.h" %}
 
-#define SUM(o) load(AT(sums, member) + CELL(block, features, o))
-#define TARGET(o) load(AT(targets, member) + CELL(block, features, o))
-#define SET_DELTA(o, value) store(AT(deltas, member) + CELL(block, features, o), (value) * mean)
+#define SUM(o) load(AT(sums, member) + OFFSET(block, features, o))
+#define TARGET(o) load(AT(targets, member) + OFFSET(block, features, o))
+#define SET_DELTA(o, value) store(AT(deltas, member) + OFFSET(block, features, o), (value) * mean)
 
 KERNEL void loss(int items, int blocks, int features, int start, int stop, int run,
                  int total_features, ARRAY(const uint, clock), IN(sums), IN(targets), IN(weights),
@@ -16,8 +16,8 @@ KERNEL void loss(int items, int blocks, int features, int start, int stop, int r
         TAKE(which, number, CEIL_DIV(stop - start, run));
         TAKE(block, number, blocks);
         const int member = number, first = start + which * run, end = min(first + run, stop);
-        const vec weight = load(AT(weights, member) + CELL(block, 1, 0));
-        GLOBAL float *total = AT(totals, member) + CELL(block, total_features, which);
+        const vec weight = load(AT(weights, member) + OFFSET(block, 1, 0));
+        GLOBAL float *total = AT(totals, member) + OFFSET(block, total_features, which);
         vec cost = splat(0.0f);
         {{ add_cost(objective, "first", "end", "KEEP_LOOP") }}
         store(total, load(total) + cost);

@@ -1,4 +1,4 @@
-// A team sums one channel over a run of the batch's cells. Forwards it gives partial moments.
+// A team sums one channel over a run of the batch's elements. Forwards it gives partial moments.
 // Backwards it gives the sums of the gradient, and of the gradient times the normalised input.
 {% include "clock.h" %}
 {% include "batch_moments.h" %}
@@ -10,18 +10,18 @@ KERNEL void moments(int items, int splits, int blocks, int channels, int positio
         int number = item;
         TAKE(channel, number, channels);
         TAKE(split, number, splits);
-        const wide cells = blocks * positions;
-        const int member = number, start = cells * split / splits;
-        const int end = cells * (split + 1) / splits;
+        const wide elements = blocks * positions;
+        const int member = number, start = elements * split / splits;
+        const int end = elements * (split + 1) / splits;
 #if BACKWARD
         USE_BATCH_MOMENTS(AT(known, member))
         const float pivot = mean, scale = 1.0f / sqrt(variance + epsilon);
 #else
-        const float pivot = AT(input, member)[CELL(0, channels, channel) * positions], scale = 1.0f;
+        const float pivot = AT(input, member)[OFFSET(0, channels, channel) * positions], scale = 1.0f;
 #endif
         vec first = splat(0.0f), second = splat(0.0f);
         for (int block = start / positions; block * positions < end; ++block) {
-            const wide base = CELL(block, channels, channel) * positions;
+            const wide base = OFFSET(block, channels, channel) * positions;
             vec sum = splat(0.0f), product = splat(0.0f);
             for (int p = max(start - block * positions, 0);
                  p < min(end - block * positions, positions); ++p) {

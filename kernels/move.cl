@@ -14,9 +14,9 @@ KERNEL void move(int items, int blocks, int step_blocks, int channels, int from_
         TAKE(block, number, blocks);
         const uint key = fold(fold(AT(keys, number)[0], purpose), TIME(STEP));
         GLOBAL const float *map =
-            AT(input, number) + CELL(block, channels, channel) * from_height * from_width;
+            AT(input, number) + OFFSET(block, channels, channel) * from_height * from_width;
         GLOBAL float *line =
-            AT(output, number) + (CELL(block, channels, channel) * height + y * LANES) * width;
+            AT(output, number) + (OFFSET(block, channels, channel) * height + y * LANES) * width;
         FOR_LANES(lane) {
             const uint bits = fold(key, block % step_blocks * LANES + lane), choices = 2 * most + 1;
             const int from_y = y - top - sign * ((int)((bits & 0xffffu) % choices) - most);

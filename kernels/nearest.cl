@@ -2,13 +2,13 @@
 
 KERNEL void nearest(int items, int size, IN(distances), OUT(labels)) {
     FOR_ITEMS(block) {
-        GLOBAL const float *d = AT(distances, 0) + CELL(block, size, 0);
+        GLOBAL const float *d = AT(distances, 0) + OFFSET(block, size, 0);
         vec least = load(d), label = splat(0.0f);
         for (int o = 1; o < size; ++o) {
             const vec distance = load(d + o * LANES);
             label = distance < least ? splat((float)o) : label;
             least = fn_min(least, distance);
         }
-        store(AT(labels, 0) + CELL(block, 1, 0), label);
+        store(AT(labels, 0) + OFFSET(block, 1, 0), label);
     }
 }

@@ -1,5 +1,5 @@
 {# A wiring's passes over a tile of TILE rows, for the fused kernels. The kernel provides
-   value[CELLS][TILE], delta[CELLS][TILE] and slope[CELLS][TILE]; INPUT(cell, r), WEIGHT(i),
+   value[NEURONS][TILE], delta[NEURONS][TILE] and derivative[NEURONS][TILE]; INPUT(neuron, r), WEIGHT(i),
    GRADIENT(i), SET_GRADIENT(i, sum), ROW_TARGET(o, r) and ROW_WEIGHT(r); and LOOP. #}
 {% from "cost.h" import add_cost %}
 
@@ -25,12 +25,12 @@
 {% endif %}
 {% endmacro %}
 
-{% macro activate(function, cell, sum) -%}
+{% macro activate(function, neuron, sum) -%}
             {
                 const vec x = {{ sum }}, y = {{ function.value.c() }};
-                value[{{ cell }}][r] = y;
+                value[{{ neuron }}][r] = y;
 {% if function.needs_input %}
-                slope[{{ cell }}][r] = {{ function.slope.c() }};
+                derivative[{{ neuron }}][r] = {{ function.slope.c() }};
 {% endif %}
             }
 {%- endmacro %}
@@ -64,13 +64,13 @@
 
 {% macro score(wiring, objectives) %}
 {% if not wiring.is_chain %}
-        LOOP for (int cell = {{ wiring.first_neuron }}; cell < CELLS; ++cell)
-            FOR_ROWS delta[cell][r] = splat(0.0f);
+        LOOP for (int neuron = {{ wiring.first_neuron }}; neuron < NEURONS; ++neuron)
+            FOR_ROWS delta[neuron][r] = splat(0.0f);
 {% endif %}
-        const int output_cells[] = { {{ wiring.outputs | join(", ") }} };
-#define SUM(o) value[output_cells[o]][r]
+        const int output_neurons[] = { {{ wiring.outputs | join(", ") }} };
+#define SUM(o) value[output_neurons[o]][r]
 #define TARGET(o) ROW_TARGET(o, r)
-#define SET_DELTA(o, gradient) delta[output_cells[o]][r] = (gradient)
+#define SET_DELTA(o, gradient) delta[output_neurons[o]][r] = (gradient)
         {{ "UNROLL" if wiring.outputs | length <= 4 else "LOOP" }} for (int r = 0; r < TILE; ++r) {
             const vec weight = ROW_WEIGHT(r);
 {% for objective, first, end in objectives %}
@@ -79,11 +79,11 @@
         }
 {% endmacro %}
 
-{% macro apply_slope(function, cell) -%}
+{% macro apply_derivative(function, neuron) -%}
             {
-                const vec y = value[{{ cell }}][r];
-                delta[{{ cell }}][r] *=
-                    {{ "slope[%s][r]" % cell if function.needs_input else function.slope.c() }};
+                const vec y = value[{{ neuron }}][r];
+                delta[{{ neuron }}][r] *=
+                    {{ "derivative[%s][r]" % neuron if function.needs_input else function.slope.c() }};
             }
 {%- endmacro %}
 
@@ -92,14 +92,14 @@
 {% for bundle in wiring.bundles | reverse %}
 {% set summing = gradients and bundle.weights is not none %}
 {% if bundle.function.slope.text != "1" and not summing %}
-        LOOP for (int cell = {{ bundle.start }}; cell < {{ bundle.start + bundle.size }}; ++cell)
-            FOR_ROWS {{ apply_slope(bundle.function, "cell") }}
+        LOOP for (int neuron = {{ bundle.start }}; neuron < {{ bundle.start + bundle.size }}; ++neuron)
+            FOR_ROWS {{ apply_derivative(bundle.function, "neuron") }}
 {% endif %}
 {% if summing %}
 {% call(width) in_groups(bundle.size, most) %}
             vec deltas[{{ width }}][TILE], sums[{{ width }}];
             EACH(k, {{ width }}) FOR_ROWS
-                {{ apply_slope(bundle.function, "%d + j + k" % bundle.start) }}
+                {{ apply_derivative(bundle.function, "%d + j + k" % bundle.start) }}
             EACH(k, {{ width }}) FOR_ROWS deltas[k][r] = delta[{{ bundle.start }} + j + k][r];
 {% if bundle.bias is not none %}
             EACH(k, {{ width }}) {

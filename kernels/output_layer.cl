@@ -7,11 +7,11 @@
 #define ROWS 8
 #define SLICES (GROUP_SIZE / ROWS)
 // This work-item's row, in a tensor of `features` features.
-#define OWN(tensor, features, feature) AT(tensor, member)[CELL(block, features, feature) + lane]
+#define ELEMENT(tensor, features, feature) AT(tensor, member)[OFFSET(block, features, feature) + lane]
 #define SUM(o) staged[(o) * ROWS + row]
-#define TARGET(o) OWN(targets, OUTPUTS, o)
+#define TARGET(o) ELEMENT(targets, OUTPUTS, o)
 #define SET_DELTA(o, value) \
-    OWN(deltas, OUTPUTS, o) = staged_deltas[(o) * ROWS + row] = (value) * mean
+    ELEMENT(deltas, OUTPUTS, o) = staged_deltas[(o) * ROWS + row] = (value) * mean
 
 KERNEL void output_layer(int blocks, int total_features, ARRAY(const uint, clock), IN(input),
                          IN(weights), IN(bias), IN(targets), IN(row_weights), IN(values),
@@ -26,7 +26,7 @@ KERNEL void output_layer(int blocks, int total_features, ARRAY(const uint, clock
     float partial[OUTPUTS] = {0.0f};
     for (int i = slice; i < INPUTS; i += SLICES)
         UNROLL for (int o = 0; o < OUTPUTS; ++o)
-            partial[o] += w[i * OUTPUTS + o] * OWN(input, INPUTS, i);
+            partial[o] += w[i * OUTPUTS + o] * ELEMENT(input, INPUTS, i);
     UNROLL for (int o = 0; o < OUTPUTS; ++o)
         staged[(slice * OUTPUTS + o) * ROWS + row] = partial[o];
     BARRIER();
@@ -34,21 +34,21 @@ KERNEL void output_layer(int blocks, int total_features, ARRAY(const uint, clock
         const int o = slice;
         float sum = BIASED ? AT(bias, member)[o] : 0.0f;
         for (int s = 0; s < SLICES; ++s) sum += staged[(s * OUTPUTS + o) * ROWS + row];
-        OWN(sums, OUTPUTS, o) = SUM(o) = sum;
+        ELEMENT(sums, OUTPUTS, o) = SUM(o) = sum;
     }
     BARRIER();
     if (slice == 0) {
-        const float mean = 1.0f / TIME(COUNT), weight = OWN(row_weights, 1, 0);
+        const float mean = 1.0f / TIME(COUNT), weight = ELEMENT(row_weights, 1, 0);
         float cost = 0.0f;
         {{ add_cost(objective, 0, "OUTPUTS", "UNROLL") }}
-        OWN(totals, total_features, 0) += cost;
+        ELEMENT(totals, total_features, 0) += cost;
     }
     BARRIER();
     for (int i = slice; i < INPUTS; i += SLICES) {
         float sum = 0.0f;
         UNROLL for (int o = 0; o < OUTPUTS; ++o)
             sum += w[i * OUTPUTS + o] * staged_deltas[o * ROWS + row];
-        OWN(output, INPUTS, i) = finished(sum, ACCUMULATE ? OWN(output, INPUTS, i) : 0.0f,
-                                            SLOPED ? OWN(values, INPUTS, i) : 0.0f);
+        ELEMENT(output, INPUTS, i) = finished(sum, ACCUMULATE ? ELEMENT(output, INPUTS, i) : 0.0f,
+                                            HAS_DERIVATIVE ? ELEMENT(values, INPUTS, i) : 0.0f);
     }
 }

@@ -9,7 +9,7 @@
     const int epochs = AT(orders, 0)[0], first_row = AT(orders, 0)[1], end_row = AT(orders, 0)[2];
 #define EACH(index, count) UNROLL for (int index = 0; index < (count); ++index)
 #define FOR_ROWS EACH(r, TILE)
-#define INPUT(cell, r) row[(r) * COLUMNS + (cell)]
+#define INPUT(neuron, r) row[(r) * COLUMNS + (neuron)]
 #define ROW_TARGET(o, r) splat(INPUT(INPUTS + (o), r))
 #define ROW_WEIGHT(r) \
     (now[FOLD] == INPUT(COLUMNS - 1, r) ? splat(0.0f) : splat(INPUT(COLUMNS - 2, r)))

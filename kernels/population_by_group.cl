@@ -3,13 +3,13 @@
 //
 // IN_REGISTERS, a lane also keeps its own sum of every gradient, and the lanes' sums meet once in
 // local memory. A larger net stages each tile's values and deltas there, and takes its gradients
-// as products over the tile; `synapses` gives the two cells of each weight.
+// as products over the tile; `synapses` gives the two neurons of each weight.
 {% from "neurons.h" import forward, score, backward with context %}
 {% from "parameters.h" import population_parameters, restart_parameters %}
 {% include "population.h" %}
 
 #define LOOP UNROLL
-#define OWN(array, features, i) AT(array, 0)[CELL(GROUP / LANES, features, i) + GROUP % LANES]
+#define ELEMENT(array, features, i) AT(array, 0)[OFFSET(GROUP / LANES, features, i) + GROUP % LANES]
 #define WEIGHT(i) shared_weights[i]
 #define GRADIENT(i) gradient[i]
 #define SET_GRADIENT(i, sum) gradient[i] = (sum)
@@ -28,14 +28,14 @@ KERNEL void population_by_group({{ population_parameters }}, ARRAY(const int, sy
     // These are used once an epoch, and in registers they would crowd out other members.
     LOCAL_ARRAY float step[WEIGHTS], sign[WEIGHTS], total[WEIGHTS], kept[WEIGHTS];
     float now[STATUS_FIELDS];
-    float total_cost = OWN(totals, WEIGHTS + 1, WEIGHTS);
-    EACH(field, STATUS_FIELDS) now[field] = OWN(status, STATUS_FIELDS, field);
+    float total_cost = ELEMENT(totals, WEIGHTS + 1, WEIGHTS);
+    EACH(field, STATUS_FIELDS) now[field] = ELEMENT(status, STATUS_FIELDS, field);
     FOR_OWN_WEIGHTS {
-        kept[i] = OWN(best, WEIGHTS, i);
-        WEIGHT(i) = now[EPOCH] == 0.0f ? kept[i] : OWN(weights, WEIGHTS, i);
-        step[i] = now[EPOCH] == 0.0f ? first_step : OWN(steps, WEIGHTS, i);
-        sign[i] = now[EPOCH] == 0.0f ? 0.0f : OWN(signs, WEIGHTS, i);
-        total[i] = OWN(totals, WEIGHTS + 1, i);
+        kept[i] = ELEMENT(best, WEIGHTS, i);
+        WEIGHT(i) = now[EPOCH] == 0.0f ? kept[i] : ELEMENT(weights, WEIGHTS, i);
+        step[i] = now[EPOCH] == 0.0f ? first_step : ELEMENT(steps, WEIGHTS, i);
+        sign[i] = now[EPOCH] == 0.0f ? 0.0f : ELEMENT(signs, WEIGHTS, i);
+        total[i] = ELEMENT(totals, WEIGHTS + 1, i);
     }
     if (!IN_REGISTERS) staged[LANE] = 1.0f;  // what a bias reads
     BARRIER();
@@ -45,22 +45,22 @@ KERNEL void population_by_group({{ population_parameters }}, ARRAY(const int, sy
             EACH(k, SHARE) part[k] = 0.0f;
             EACH(i, IN_REGISTERS ? WEIGHTS : 1) gradient[i] = 0.0f;
             KEEP_LOOP for (int at = start; at < min(start + SUMMED_ROWS, end_row); at += LANES) {
-                float row[COLUMNS], value[CELLS][1], delta[CELLS][1], slope[CELLS][1];
+                float row[COLUMNS], value[NEURONS][1], delta[NEURONS][1], derivative[NEURONS][1];
                 EACH(column, COLUMNS)
-                    row[column] = load(AT(table, 0) + CELL(at / LANES, COLUMNS, column));
+                    row[column] = load(AT(table, 0) + OFFSET(at / LANES, COLUMNS, column));
 {{ forward(wiring, 8) }}
 {{ score(wiring, objectives) }}
 {{ backward(wiring, 8, IN_REGISTERS) }}
 #if !IN_REGISTERS
-                EACH(cell, INPUTS) staged[(1 + cell) * PITCH + LANE] = row[cell];
-                EACH(neuron, CELLS - INPUTS) {
+                EACH(neuron, INPUTS) staged[(1 + neuron) * PITCH + LANE] = row[neuron];
+                EACH(neuron, NEURONS - INPUTS) {
                     staged[(1 + INPUTS + neuron) * PITCH + LANE] = value[INPUTS + neuron][0];
-                    staged[(1 + CELLS + neuron) * PITCH + LANE] = delta[INPUTS + neuron][0];
+                    staged[(1 + NEURONS + neuron) * PITCH + LANE] = delta[INPUTS + neuron][0];
                 }
                 BARRIER();
                 FOR_OWN_WEIGHTS {
                     const int from = 1 + AT(synapses, 0)[2 * i];
-                    const int to = 1 + CELLS + AT(synapses, 0)[2 * i + 1] - INPUTS;
+                    const int to = 1 + NEURONS + AT(synapses, 0)[2 * i + 1] - INPUTS;
                     for (int r = 0; r < LANES; r += 4) {
                         const float4 a = STAGED(from, r), d = STAGED(to, r);
                         part[k] += a.x * d.x + a.y * d.y + a.z * d.z + a.w * d.w;
@@ -92,23 +92,23 @@ KERNEL void population_by_group({{ population_parameters }}, ARRAY(const int, sy
                 const float w = WEIGHT(i);
                 const float g = total[i] * now[SCALE] + (i < DECAYED ? now[DECAY] * w : 0.0f);
                 kept[i] = better != 0.0f ? w : kept[i];
-                float own_step = step[i], own_sign = sign[i];
-                WEIGHT(i) = w + rprop_move(g, &own_step, &own_sign, undoing, RPROP_VALUES);
-                step[i] = own_step;
-                sign[i] = own_sign;
+                float next_step = step[i], next_sign = sign[i];
+                WEIGHT(i) = w + rprop_move(g, &next_step, &next_sign, undoing, RPROP_VALUES);
+                step[i] = next_step;
+                sign[i] = next_sign;
             }
         }
         BARRIER();
     }
     FOR_OWN_WEIGHTS {
-        OWN(weights, WEIGHTS, i) = WEIGHT(i);
-        OWN(best, WEIGHTS, i) = kept[i];
-        OWN(steps, WEIGHTS, i) = step[i];
-        OWN(signs, WEIGHTS, i) = sign[i];
-        OWN(totals, WEIGHTS + 1, i) = total[i];
+        ELEMENT(weights, WEIGHTS, i) = WEIGHT(i);
+        ELEMENT(best, WEIGHTS, i) = kept[i];
+        ELEMENT(steps, WEIGHTS, i) = step[i];
+        ELEMENT(signs, WEIGHTS, i) = sign[i];
+        ELEMENT(totals, WEIGHTS + 1, i) = total[i];
     }
     if (IS_FIRST_LANE) {
-        OWN(totals, WEIGHTS + 1, WEIGHTS) = total_cost;
-        EACH(field, STATUS_FIELDS) OWN(status, STATUS_FIELDS, field) = now[field];
+        ELEMENT(totals, WEIGHTS + 1, WEIGHTS) = total_cost;
+        EACH(field, STATUS_FIELDS) ELEMENT(status, STATUS_FIELDS, field) = now[field];
     }
 }

@@ -6,11 +6,11 @@
 {% include "population.h" %}
 
 #define LOOP KEEP_LOOP
-#define OWN(array, features, i) (AT(array, 0) + CELL(block, features, i))
-#define WEIGHT(i) load(OWN(weights, WEIGHTS, i))
-#define GRADIENT(i) load(OWN(partial, WEIGHTS, i))
-#define SET_GRADIENT(i, sum) store(OWN(partial, WEIGHTS, i), sum)
-#define TOTAL(i) OWN(totals, WEIGHTS + 1 + DELAYED, i)
+#define ELEMENT(array, features, i) (AT(array, 0) + OFFSET(block, features, i))
+#define WEIGHT(i) load(ELEMENT(weights, WEIGHTS, i))
+#define GRADIENT(i) load(ELEMENT(partial, WEIGHTS, i))
+#define SET_GRADIENT(i, sum) store(ELEMENT(partial, WEIGHTS, i), sum)
+#define TOTAL(i) ELEMENT(totals, WEIGHTS + 1 + DELAYED, i)
 
 #if GPU
 #define ANY_RUNNING(state) ((state) == RUNNING)
@@ -22,15 +22,15 @@ KERNEL void population_by_lane({{ population_parameters }}, OUT(partial),
                                {{ restart_parameters }}) {
     TAKE_ORDERS
     const int block = GROUP;
-    vec now[STATUS_FIELDS], value[CELLS][TILE], delta[CELLS][TILE], slope[CELLS][TILE];
-    EACH(field, STATUS_FIELDS) now[field] = load(OWN(status, STATUS_FIELDS, field));
+    vec now[STATUS_FIELDS], value[NEURONS][TILE], delta[NEURONS][TILE], derivative[NEURONS][TILE];
+    EACH(field, STATUS_FIELDS) now[field] = load(ELEMENT(status, STATUS_FIELDS, field));
     LOOP for (int i = 0; i < WEIGHTS && first_row == 0; ++i) {
-        store(OWN(weights, WEIGHTS, i),
-              now[EPOCH] == 0.0f ? load(OWN(best, WEIGHTS, i)) : WEIGHT(i));
-        store(OWN(steps, WEIGHTS, i),
-              now[EPOCH] == 0.0f ? splat(first_step) : load(OWN(steps, WEIGHTS, i)));
-        store(OWN(signs, WEIGHTS, i),
-              now[EPOCH] == 0.0f ? splat(0.0f) : load(OWN(signs, WEIGHTS, i)));
+        store(ELEMENT(weights, WEIGHTS, i),
+              now[EPOCH] == 0.0f ? load(ELEMENT(best, WEIGHTS, i)) : WEIGHT(i));
+        store(ELEMENT(steps, WEIGHTS, i),
+              now[EPOCH] == 0.0f ? splat(first_step) : load(ELEMENT(steps, WEIGHTS, i)));
+        store(ELEMENT(signs, WEIGHTS, i),
+              now[EPOCH] == 0.0f ? splat(0.0f) : load(ELEMENT(signs, WEIGHTS, i)));
     }
     for (int epoch = 0; epoch < epochs && ANY_RUNNING(now[STATE]); ++epoch) {
         LOOP for (int start = first_row; start < end_row; start += SUMMED_ROWS) {
@@ -44,8 +44,8 @@ KERNEL void population_by_lane({{ population_parameters }}, OUT(partial),
 {{ backward(wiring, most) }}
 {% if wiring.delayed %}
                 const vec passed[] = {
-{% for cell in wiring.delayed %}
-                    {{ "splat(INPUT(%d, 0))" % cell if cell < INPUTS else "value[%d][0]" % cell }},
+{% for neuron in wiring.delayed %}
+                    {{ "splat(INPUT(%d, 0))" % neuron if neuron < INPUTS else "value[%d][0]" % neuron }},
 {% endfor %}
                 };
                 EACH(d, DELAYED) value[INPUTS + d][0] = passed[d];
@@ -68,12 +68,12 @@ KERNEL void population_by_lane({{ population_parameters }}, OUT(partial),
             const vec w = WEIGHT(i);
             const vec g =
                 load(TOTAL(i)) * now[SCALE] + (i < DECAYED ? now[DECAY] * w : splat(0.0f));
-            vec step = load(OWN(steps, WEIGHTS, i)), sign = load(OWN(signs, WEIGHTS, i));
-            store(OWN(best, WEIGHTS, i), better != 0.0f ? w : load(OWN(best, WEIGHTS, i)));
-            store(OWN(weights, WEIGHTS, i), w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));
-            store(OWN(steps, WEIGHTS, i), step);
-            store(OWN(signs, WEIGHTS, i), sign);
+            vec step = load(ELEMENT(steps, WEIGHTS, i)), sign = load(ELEMENT(signs, WEIGHTS, i));
+            store(ELEMENT(best, WEIGHTS, i), better != 0.0f ? w : load(ELEMENT(best, WEIGHTS, i)));
+            store(ELEMENT(weights, WEIGHTS, i), w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));
+            store(ELEMENT(steps, WEIGHTS, i), step);
+            store(ELEMENT(signs, WEIGHTS, i), sign);
         }
     }
-    EACH(field, STATUS_FIELDS) store(OWN(status, STATUS_FIELDS, field), now[field]);
+    EACH(field, STATUS_FIELDS) store(ELEMENT(status, STATUS_FIELDS, field), now[field]);
 }

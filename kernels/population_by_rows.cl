@@ -7,7 +7,7 @@
 {% include "population.h" %}
 
 #define LOOP KEEP_LOOP
-#define OWN(array, features, i) AT(array, 0)[CELL(GROUP / LANES, features, i) + GROUP % LANES]
+#define ELEMENT(array, features, i) AT(array, 0)[OFFSET(GROUP / LANES, features, i) + GROUP % LANES]
 #define VECTORS CEIL_DIV(WEIGHTS, LANES)
 #define OF_WEIGHT(array, i) ((float *)array)[i]
 #define WEIGHT(i) splat(OF_WEIGHT(weight_of, i))
@@ -17,20 +17,20 @@
 
 KERNEL void population_by_rows({{ population_parameters }}, {{ restart_parameters }}) {
     TAKE_ORDERS
-    if (OWN(status, STATUS_FIELDS, STATE) != RUNNING) return;
-    const bool fresh = OWN(status, STATUS_FIELDS, EPOCH) == 0.0f;
-    vec now[STATUS_FIELDS], value[CELLS][TILE], delta[CELLS][TILE], slope[CELLS][TILE];
+    if (ELEMENT(status, STATUS_FIELDS, STATE) != RUNNING) return;
+    const bool fresh = ELEMENT(status, STATUS_FIELDS, EPOCH) == 0.0f;
+    vec now[STATUS_FIELDS], value[NEURONS][TILE], delta[NEURONS][TILE], derivative[NEURONS][TILE];
     vec weight_of[VECTORS], kept[VECTORS], step[VECTORS], sign[VECTORS], total[VECTORS];
     vec gradient[VECTORS * LANES];
-    float total_cost = OWN(totals, WEIGHTS + 1, WEIGHTS);
-    EACH(field, STATUS_FIELDS) now[field] = splat(OWN(status, STATUS_FIELDS, field));
+    float total_cost = ELEMENT(totals, WEIGHTS + 1, WEIGHTS);
+    EACH(field, STATUS_FIELDS) now[field] = splat(ELEMENT(status, STATUS_FIELDS, field));
     LOOP for (int i = 0; i < VECTORS * LANES; ++i) {
-        const int own = min(i, WEIGHTS - 1);
-        OF_WEIGHT(kept, i) = OWN(best, WEIGHTS, own);
-        OF_WEIGHT(weight_of, i) = fresh ? OWN(best, WEIGHTS, own) : OWN(weights, WEIGHTS, own);
-        OF_WEIGHT(step, i) = fresh ? first_step : OWN(steps, WEIGHTS, own);
-        OF_WEIGHT(sign, i) = fresh ? 0.0f : OWN(signs, WEIGHTS, own);
-        OF_WEIGHT(total, i) = OWN(totals, WEIGHTS + 1, own);
+        const int weight_index = min(i, WEIGHTS - 1);
+        OF_WEIGHT(kept, i) = ELEMENT(best, WEIGHTS, weight_index);
+        OF_WEIGHT(weight_of, i) = fresh ? ELEMENT(best, WEIGHTS, weight_index) : ELEMENT(weights, WEIGHTS, weight_index);
+        OF_WEIGHT(step, i) = fresh ? first_step : ELEMENT(steps, WEIGHTS, weight_index);
+        OF_WEIGHT(sign, i) = fresh ? 0.0f : ELEMENT(signs, WEIGHTS, weight_index);
+        OF_WEIGHT(total, i) = ELEMENT(totals, WEIGHTS + 1, weight_index);
         gradient[i] = splat(0.0f);
     }
     for (int epoch = 0; epoch < epochs && first_lane(now[STATE]) == RUNNING; ++epoch) {
@@ -62,12 +62,12 @@ KERNEL void population_by_rows({{ population_parameters }}, {{ restart_parameter
         }
     }
     LOOP for (int i = 0; i < WEIGHTS; ++i) {
-        OWN(weights, WEIGHTS, i) = OF_WEIGHT(weight_of, i);
-        OWN(best, WEIGHTS, i) = OF_WEIGHT(kept, i);
-        OWN(steps, WEIGHTS, i) = OF_WEIGHT(step, i);
-        OWN(signs, WEIGHTS, i) = OF_WEIGHT(sign, i);
-        OWN(totals, WEIGHTS + 1, i) = OF_WEIGHT(total, i);
+        ELEMENT(weights, WEIGHTS, i) = OF_WEIGHT(weight_of, i);
+        ELEMENT(best, WEIGHTS, i) = OF_WEIGHT(kept, i);
+        ELEMENT(steps, WEIGHTS, i) = OF_WEIGHT(step, i);
+        ELEMENT(signs, WEIGHTS, i) = OF_WEIGHT(sign, i);
+        ELEMENT(totals, WEIGHTS + 1, i) = OF_WEIGHT(total, i);
     }
-    OWN(totals, WEIGHTS + 1, WEIGHTS) = total_cost;
-    EACH(field, STATUS_FIELDS) OWN(status, STATUS_FIELDS, field) = first_lane(now[field]);
+    ELEMENT(totals, WEIGHTS + 1, WEIGHTS) = total_cost;
+    EACH(field, STATUS_FIELDS) ELEMENT(status, STATUS_FIELDS, field) = first_lane(now[field]);
 }

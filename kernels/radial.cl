@@ -9,7 +9,7 @@ KERNEL void radial(int items, int span, int blocks, int inputs, int size, float 
         TAKE(run, number, CEIL_DIV(size, span));
         TAKE(block, number, blocks);
         const int member = number;
-        GLOBAL const float *x = AT(input, member) + CELL(block, inputs, 0);
+        GLOBAL const float *x = AT(input, member) + OFFSET(block, inputs, 0);
         GLOBAL const float *c = AT(centres, member);
         vec from_first = splat(0.0f);
         for (int i = 0; !DIRECT && i < inputs; ++i) {
@@ -17,7 +17,7 @@ KERNEL void radial(int items, int span, int blocks, int inputs, int size, float 
             from_first += gap * gap;
         }
         for (int o = run * span; o < min(size, (run + 1) * span); ++o) {
-            GLOBAL float *to = AT(output, member) + CELL(block, size, o);
+            GLOBAL float *to = AT(output, member) + OFFSET(block, size, o);
             vec value = DIRECT ? splat(0.0f) : fn_max(load(to) + from_first, splat(0.0f));
             for (int i = 0; DIRECT && i < inputs; ++i) {
                 const vec gap = load(x + i * LANES) - c[i * size + o];
@@ -26,7 +26,7 @@ KERNEL void radial(int items, int span, int blocks, int inputs, int size, float 
             if (GAUSSIAN)
                 value = bounded_exp(
                     -fn_min(value * (0.5f * AT(sharpness, member)[o]), splat(farthest)));
-            store(to, SCALED ? value * load(AT(scale, member) + CELL(block, 1, 0)) : value);
+            store(to, SCALED ? value * load(AT(scale, member) + OFFSET(block, 1, 0)) : value);
         }
     }
 }

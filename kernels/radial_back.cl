@@ -8,11 +8,11 @@ KERNEL void radial_back(int items, int blocks, int inputs, int size, int accumul
         TAKE(block, number, blocks);
         const int member = number;
         GLOBAL const float *c = AT(centres, member) + (wide)i * size;
-        GLOBAL float *to = AT(gradient, member) + CELL(block, inputs, i);
-        const vec x = load(AT(input, member) + CELL(block, inputs, i));
+        GLOBAL float *to = AT(gradient, member) + OFFSET(block, inputs, i);
+        const vec x = load(AT(input, member) + OFFSET(block, inputs, i));
         vec sum = accumulate ? load(to) : splat(0.0f);
         for (int o = 0; o < size; ++o)
-            sum += load(AT(pull, member) + CELL(block, size, o)) * AT(sharpness, member)[o]
+            sum += load(AT(pull, member) + OFFSET(block, size, o)) * AT(sharpness, member)[o]
                 * (c[o] - x);
         store(to, sum);
     }

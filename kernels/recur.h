@@ -11,15 +11,15 @@
 #endif
 // A tensor's `feature`, at a step of this work-group's rows.
 #define PLACE(tensor, features, step, feature) \
-    (AT(tensor, member) + CELL((step) * blocks + block, features, feature))
+    (AT(tensor, member) + OFFSET((step) * blocks + block, features, feature))
 #define PERIOD(unit) splat((float)(1 << ((unit) * MODULES / UNITS)))
 
 // to[o] += the sum over i of w[i * input_stride + o * output_stride] * from[i].
 FUNCTION void add_product(GLOBAL float *to, bool adding, GLOBAL const float *from,
                           GLOBAL const float *w, int inputs, int outputs, int input_stride,
                           int output_stride) {
-    KEEP_LOOP for (int own = TEAM * TILE; own < outputs; own += TEAMS * TILE) {
-        const int first = min(own, outputs - TILE);
+    KEEP_LOOP for (int tile_start = TEAM * TILE; tile_start < outputs; tile_start += TEAMS * TILE) {
+        const int first = min(tile_start, outputs - TILE);
         vec sums[TILE];
         UNROLL for (int o = 0; o < TILE; ++o) sums[o] = splat(0.0f);
         GLOBAL const float *column = w + first * output_stride;
@@ -27,8 +27,8 @@ FUNCTION void add_product(GLOBAL float *to, bool adding, GLOBAL const float *fro
             UNROLL for (int o = 0; o < TILE; ++o)
                 sums[o] += column[i * input_stride + o * output_stride] * load(from + i * LANES);
         UNROLL for (int o = 0; o < TILE; ++o) {
-            GLOBAL float *cell = to + (first + o) * LANES;
-            if (first + o >= own) store(cell, adding ? load(cell) + sums[o] : sums[o]);
+            GLOBAL float *sum = to + (first + o) * LANES;
+            if (first + o >= tile_start) store(sum, adding ? load(sum) + sums[o] : sums[o]);
         }
     }
 }

@@ -13,23 +13,23 @@ KERNEL void recur_rows_back(int steps, int blocks, int truncate, IN(weights), IN
     LOAD_WEIGHTS;
     KEEP_LOOP for (int step = steps - 1; step >= 0; --step) {
         const bool afresh = (steps - 1 - step) % truncate == 0;
-        FOR_OWN_UNITS(unit) {
-            const float h = OWN(states, UNITS, step, unit);
-            const float next_h = OWN(states, UNITS, step + 1, unit);
-            float dh = OWN(delta, UNITS, step, unit);
+        FOR_THREAD_UNITS(unit) {
+            const float h = ELEMENT(states, UNITS, step, unit);
+            const float next_h = ELEMENT(states, UNITS, step + 1, unit);
+            float dh = ELEMENT(delta, UNITS, step, unit);
             if (!afresh) {
                 dh += STAGED(to_h, unit);
                 UNROLL for (int gate = 0; gate < GATES; ++gate)
                     dh += STAGED(through_gates, gate * UNITS + unit);
             }
 {% if cell.has_memory %}
-            const float c = OWN(memories, UNITS, step, unit);
-            const float next_c = OWN(memories, UNITS, step + 1, unit);
+            const float c = ELEMENT(memories, UNITS, step, unit);
+            const float next_c = ELEMENT(memories, UNITS, step + 1, unit);
             const float dc = afresh ? 0.0f : STAGED(to_c, unit);
 {% endif %}
 {% for name in cell.saves %}
             const float {{ name }} =
-                OWN(saved, {{ loop.length }} * UNITS, step, {{ loop.index0 }} * UNITS + unit);
+                ELEMENT(saved, {{ loop.length }} * UNITS, step, {{ loop.index0 }} * UNITS + unit);
 {% endfor %}
 {% for name, formula in cell.backward %}
             const float {{ name }} = {{ formula.c() }};
@@ -39,9 +39,9 @@ KERNEL void recur_rows_back(int steps, int blocks, int truncate, IN(weights), IN
             STAGED(to_c, unit) = back_c;
 {% endif %}
 {% for gate in range(GATES) %}
-            OWN(input_deltas, SUMS, step, {{ gate }} * UNITS + unit) = da{{ gate }};
+            ELEMENT(input_deltas, SUMS, step, {{ gate }} * UNITS + unit) = da{{ gate }};
 {% if cell.sums_differ %}
-            OWN(state_deltas, SUMS, step, {{ gate }} * UNITS + unit) = db{{ gate }};
+            ELEMENT(state_deltas, SUMS, step, {{ gate }} * UNITS + unit) = db{{ gate }};
 {% endif %}
             STAGED(at_sums, {{ gate }} * UNITS + unit) =
                 {{ "db" if cell.sums_differ else "da" }}{{ gate }};

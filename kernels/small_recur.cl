@@ -7,7 +7,7 @@ KERNEL void small_recur(int steps, int blocks, IN(input), IN(input_weights), IN(
                         IN(state_weights), IN(state_bias), IN(lengths), OUT(states), OUT(memories),
                         OUT(output)) {
     const int member = GROUP / blocks, block = GROUP % blocks;
-    const vec length = load(AT(lengths, 0) + CELL(block, 1, 0));
+    const vec length = load(AT(lengths, 0) + OFFSET(block, 1, 0));
     vec input_sums[SUMS], state_sums[SUMS];
     for (int step = 0; step < steps; ++step) {
 {{ step_sums() }}

@@ -5,13 +5,13 @@
 #define SUMS (GATES * UNITS)
 // A tensor's `feature`, at a step of this team's rows.
 #define PLACE(tensor, features, step, feature) \
-    (AT(tensor, member) + CELL((step) * blocks + block, features, feature))
+    (AT(tensor, member) + OFFSET((step) * blocks + block, features, feature))
 
 // sums[o] = bias[o] + the sum over i of weights[i, o] * from[i].
 FUNCTION void gate_sums(vec *sums, bool biased, GLOBAL const float *bias,
                         GLOBAL const float *weights, GLOBAL const float *from, int inputs) {
-    KEEP_LOOP for (int own = 0; own < SUMS; own += SUM_TILE) {
-        const int first = min(own, SUMS - SUM_TILE);
+    KEEP_LOOP for (int tile_start = 0; tile_start < SUMS; tile_start += SUM_TILE) {
+        const int first = min(tile_start, SUMS - SUM_TILE);
         vec tile[SUM_TILE];
         UNROLL for (int o = 0; o < SUM_TILE; ++o) tile[o] = splat(biased ? bias[first + o] : 0.0f);
         GLOBAL const float *w = weights + first;

@@ -30,7 +30,7 @@ KERNEL void small_recur_back(int steps, int blocks, int rows, int truncate, IN(i
                              OUT(input_gradient), OUT(bias_gradient), OUT(state_gradient),
                              OUT(state_bias_gradient)) {
     const int member = GROUP / blocks, block = GROUP % blocks;
-    const vec length = load(AT(lengths, 0) + CELL(block, 1, 0));
+    const vec length = load(AT(lengths, 0) + OFFSET(block, 1, 0));
     vec input_sums[SUMS], state_sums[SUMS], to_h[UNITS], to_c[UNITS];
     // The gradients at the input's and at the state's sums, which for most cells are the same.
     vec at_inputs[CHUNK * PITCH], apart[BIASED ? CHUNK * PITCH : 1];
@@ -46,9 +46,9 @@ KERNEL void small_recur_back(int steps, int blocks, int rows, int truncate, IN(i
             vec dh[GROUPED];
             const vec *dc = to_c + first;
             UNROLL for (int u = 0; u < GROUPED; ++u) {
-                vec given = load(PLACE(delta, UNITS, SEQUENCES ? step : 0, first + u));
-                if (!SEQUENCES) given = length == step + 1.0f ? given : splat(0.0f);
-                dh[u] = to_h[first + u] + (ROW_NUMBERS(block) < (uint)rows ? given : splat(0.0f));
+                vec above = load(PLACE(delta, UNITS, SEQUENCES ? step : 0, first + u));
+                if (!SEQUENCES) above = length == step + 1.0f ? above : splat(0.0f);
+                dh[u] = to_h[first + u] + (ROW_NUMBERS(block) < (uint)rows ? above : splat(0.0f));
             }
 {{ cell_values(cell.backward) }}
             UNROLL for (int u = 0; u < GROUPED; ++u) {
@@ -67,15 +67,15 @@ KERNEL void small_recur_back(int steps, int blocks, int rows, int truncate, IN(i
         KEEP_LOOP for (int o = 0; o < SUMS && KEEPS_DELTAS; ++o)
             store(PLACE(input_deltas, SUMS, step, o), das[o]);
         // The last tile overlaps its neighbour, and stores only its own units.
-        KEEP_LOOP for (int own = 0; own < UNITS; own += UNIT_TILE) {
-            const int first = min(own, UNITS - UNIT_TILE);
+        KEEP_LOOP for (int tile_start = 0; tile_start < UNITS; tile_start += UNIT_TILE) {
+            const int first = min(tile_start, UNITS - UNIT_TILE);
             GLOBAL const float *w = AT(state_weights, member) + first * SUMS;
             vec tile[UNIT_TILE];
             UNROLL for (int u = 0; u < UNIT_TILE; ++u) tile[u] = to_h[first + u];
             KEEP_LOOP for (int o = 0; o < SUMS; ++o)
                 UNROLL for (int u = 0; u < UNIT_TILE; ++u) tile[u] += w[u * SUMS + o] * dbs[o];
             UNROLL for (int u = 0; u < UNIT_TILE; ++u)
-                if (first + u >= own) to_h[first + u] = tile[u];
+                if (first + u >= tile_start) to_h[first + u] = tile[u];
         }
         if (step % CHUNK) continue;
 
@@ -83,10 +83,10 @@ KERNEL void small_recur_back(int steps, int blocks, int rows, int truncate, IN(i
         const bool adding = step + count < steps;
 #define PARTIAL(gradient, inputs) (AT(gradient, member) + (wide)block * (inputs) * SUMS)
         add_gradient(PARTIAL(input_gradient, INPUTS), adding, at_inputs, count,
-                     PLACE(input, INPUTS, step, 0), INPUTS, CELL(blocks, INPUTS, 0));
+                     PLACE(input, INPUTS, step, 0), INPUTS, OFFSET(blocks, INPUTS, 0));
         add_gradient(PARTIAL(bias_gradient, 1), adding, at_inputs, count, 0, 1, 0);
         add_gradient(PARTIAL(state_gradient, UNITS), adding, at_states, count,
-                     PLACE(states, UNITS, step, 0), UNITS, CELL(blocks, UNITS, 0));
+                     PLACE(states, UNITS, step, 0), UNITS, OFFSET(blocks, UNITS, 0));
         if (BIASED)
             add_gradient(PARTIAL(state_bias_gradient, 1), adding, at_states, count, 0, 1, 0);
     }

@@ -7,12 +7,12 @@ KERNEL void softmax(int items, int blocks, int features, int start, int size, in
         int number = item;
         TAKE(group, number, groups);
         TAKE(block, number, blocks);
-        const wide cell = CELL(block, features, start + group * size);
-        GLOBAL const float *x = AT(input, number) + cell;
-        GLOBAL float *y = AT(output, number) + cell;
+        const wide offset = OFFSET(block, features, start + group * size);
+        GLOBAL const float *x = AT(input, number) + offset;
+        GLOBAL float *y = AT(output, number) + offset;
         vec total = splat(0.0f);
 #if BACKWARD
-        GLOBAL const float *d = AT(delta, number) + cell;
+        GLOBAL const float *d = AT(delta, number) + offset;
         for (int i = 0; i < size * LANES; i += LANES) total += load(x + i) * load(d + i);
         for (int i = 0; i < size * LANES; i += LANES) {
             const vec gradient = load(x + i) * (load(d + i) - total);

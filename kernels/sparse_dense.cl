@@ -39,7 +39,7 @@ KERNEL void sparse_dense(int items, int blocks, IN(input), IN(weights), IN(bias)
         }
 {% for width in panel_widths %}
         if (width == {{ width }})
-            add_inputs_{{ width }}(sums, taken, AT(input, member) + CELL(block, INPUTS, 0),
+            add_inputs_{{ width }}(sums, taken, AT(input, member) + OFFSET(block, INPUTS, 0),
                                    AT(weights, member) + o);
 {% endfor %}
         KEEP_LOOP for (int b = 0; b < taken; ++b)
@@ -49,7 +49,7 @@ KERNEL void sparse_dense(int items, int blocks, IN(input), IN(weights), IN(bias)
                 transpose(square);
                 KEEP_LOOP for (int k = 0; k < min(width - v * LANES, LANES); ++k)
                     FINISH(AT(output, member), AT(values, member),
-                           CELL(block + b, OUTPUTS, o + v * LANES + k), square[k]);
+                           OFFSET(block + b, OUTPUTS, o + v * LANES + k), square[k]);
             }
     }
 }

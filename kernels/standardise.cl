@@ -35,15 +35,15 @@ KERNEL void standardise(int items, int span, int blocks, int channels, int posit
         const float level = 0.0f, tilt = 0.0f, shift = AT(shifts, member)[channel];
 #endif
         for (int p = run * span; p < min(run * span + span, positions); ++p) {
-            const wide cell = CELL(block, channels, channel) * positions + p * LANES;
-            const vec x = load(AT(input, member) + cell) - mean;
+            const wide at = OFFSET(block, channels, channel) * positions + p * LANES;
+            const vec x = load(AT(input, member) + at) - mean;
 #if BACKWARD
-            const vec gradient = gain * (load(AT(delta, member) + cell) - level - tilt * x);
+            const vec gradient = gain * (load(AT(delta, member) + at) - level - tilt * x);
             const vec result = ROW_NUMBERS(block) < TIME(COUNT) ? gradient : splat(0.0f);
 #else
             const vec result = gain * x + shift;
 #endif
-            FINISH(AT(output, member), AT(values, member), cell, result);
+            FINISH(AT(output, member), AT(values, member), at, result);
         }
     }
 }

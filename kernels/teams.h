@@ -179,7 +179,7 @@ FUNCTION void transpose(vec square[LANES]) {
 
 #define splat(value) ((vec)(value))
 // Where `feature` of a block of rows starts, in a tensor of `features` features.
-#define CELL(block, features, feature) (((wide)(block) * (features) + (feature)) * LANES)
+#define OFFSET(block, features, feature) (((wide)(block) * (features) + (feature)) * LANES)
 // The numbers, within their step, of the rows in a block.
 #define ROW_NUMBERS(block) (LANE_NUMBERS + (uint)((block) * LANES))
 // Takes the fastest-changing digit, which has `count` values, off an item's number.

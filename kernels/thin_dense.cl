@@ -11,7 +11,7 @@ KERNEL void thin_dense(int items, int rows, int blocks, IN(input), IN(weights), 
     FOR_ITEMS(item) {
         const int tiles = CEIL_DIV(OUTPUTS, LANES), first = item % tiles * LANES;
         const int block = item / tiles % blocks, member = item / tiles / blocks;
-        GLOBAL const float *x = AT(input, member) + CELL(block, INPUTS, 0);
+        GLOBAL const float *x = AT(input, member) + OFFSET(block, INPUTS, 0);
         KEEP_LOOP for (int row = 0; row < rows && turned_for != item / tiles; ++row) {
             turned[row][VECTORS - 1].all = splat(0.0f);
             for (int i = 0; i < INPUTS; ++i)
@@ -33,7 +33,7 @@ KERNEL void thin_dense(int items, int rows, int blocks, IN(input), IN(weights), 
         }
         transpose(square);
         KEEP_LOOP for (int o = first; o < min(first + LANES, OUTPUTS); ++o)
-            FINISH(AT(output, member), AT(values, member), CELL(block, OUTPUTS, o),
+            FINISH(AT(output, member), AT(values, member), OFFSET(block, OUTPUTS, o),
                    square[o - first] + (BIASED ? AT(bias, member)[o] : 0.0f));
     }
 }

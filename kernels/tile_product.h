@@ -46,11 +46,11 @@
         UNROLL for (int b = 0; b < 4; ++b)
             staged[(slice * TILE + a0 + a) * TILE + b0 + b] = sums[a][b];
     BARRIER();
-    for (int cell = THREAD; cell < TILE * TILE; cell += 256)
-        UNROLL for (int s = 1; s < SLICES; ++s) staged[cell] += staged[s * TILE * TILE + cell];
+    for (int element = THREAD; element < TILE * TILE; element += 256)
+        UNROLL for (int s = 1; s < SLICES; ++s) staged[element] += staged[s * TILE * TILE + element];
 
 // Visits this work-item's share of the finished tile.
 #define FOR_TILE(a, b, sum)                                                                      \
     float sum;                                                                                   \
-    for (int cell = THREAD, a, b; cell < TILE * TILE && (sum = staged[cell],                     \
-         a = left_tile * TILE + cell / TILE, b = right_tile * TILE + cell % TILE, 1); cell += 256)
+    for (int element = THREAD, a, b; element < TILE * TILE && (sum = staged[element],                     \
+         a = left_tile * TILE + element / TILE, b = right_tile * TILE + element % TILE, 1); element += 256)

@@ -17,16 +17,16 @@ KERNEL void unpool(int items, int blocks, IN(delta), IN(chosen), IN(values), OUT
                     const int small_x = x / STRIDE_X - back, kx = x - small_x * STRIDE_X;
                     if (ky >= KERNEL_Y || INSIDE(small_y, SMALL_Y) < 0) continue;
                     if (kx >= KERNEL_X || INSIDE(small_x, SMALL_X) < 0) continue;
-                    const wide cell = SMALL_CELL(block, channel, small_y, small_x);
-                    const vec gradient = load(AT(delta, number) + cell);
+                    const wide offset = SMALL_OFFSET(block, channel, small_y, small_x);
+                    const vec gradient = load(AT(delta, number) + offset);
 #if MAXIMUM
-                    sum += load(AT(chosen, number) + cell) == (float)(ky * KERNEL_X + kx)
+                    sum += load(AT(chosen, number) + offset) == (float)(ky * KERNEL_X + kx)
                         ? gradient : splat(0.0f);
 #else
                     sum += gradient * (1.0f / (KERNEL_Y * KERNEL_X));
 #endif
                 }
-            FINISH(AT(output, number), AT(values, number), LARGE_CELL(block, channel, y, x), sum);
+            FINISH(AT(output, number), AT(values, number), LARGE_OFFSET(block, channel, y, x), sum);
         }
     }
 }

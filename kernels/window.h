@@ -7,7 +7,7 @@
 #define TO_SMALL(AXIS, large, tap)                                \
     (((large) + PADDING_##AXIS - (tap)) % STRIDE_##AXIS ? -1      \
          : INSIDE(((large) + PADDING_##AXIS - (tap)) / STRIDE_##AXIS, SMALL_##AXIS))
-#define LARGE_CELL(block, channel, y, x) \
-    CELL(block, LARGE_CHANNELS * LARGE_Y * LARGE_X, ((channel) * LARGE_Y + (y)) * LARGE_X + (x))
-#define SMALL_CELL(block, channel, y, x) \
-    CELL(block, SMALL_CHANNELS * SMALL_Y * SMALL_X, ((channel) * SMALL_Y + (y)) * SMALL_X + (x))
+#define LARGE_OFFSET(block, channel, y, x) \
+    OFFSET(block, LARGE_CHANNELS * LARGE_Y * LARGE_X, ((channel) * LARGE_Y + (y)) * LARGE_X + (x))
+#define SMALL_OFFSET(block, channel, y, x) \
+    OFFSET(block, SMALL_CHANNELS * SMALL_Y * SMALL_X, ((channel) * SMALL_Y + (y)) * SMALL_X + (x))

@@ -47,7 +47,7 @@ def list_devices() -> list[dict[str, object]]:
     ]
 
 
-def _usual_lanes(device: cl.Device) -> int:
+def _default_lanes(device: cl.Device) -> int:
     """A GPU's shape for a GPU, though Mesa's rusticl says that each one emulates local memory."""
     has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
     if not device.type & cl.device_type.CPU and (
@@ -66,7 +66,7 @@ class OpenCLDevice(DriverDevice):
     def __init__(self, index: int = 0, lanes: int | None = None) -> None:
         super().__init__()
         self._device = device = _all_devices()[index]
-        lanes = lanes or _usual_lanes(device)
+        lanes = lanes or _default_lanes(device)
         self.index, self.name = index, device.name.strip()
         self.shape: KernelShape = KernelShape(
             lanes == GPU_LANES, lanes, device.max_compute_units, min(device.local_mem_size, 49152)

@@ -67,7 +67,7 @@ def _neurons(wiring: Wiring) -> tuple[list[int], dict[int, str], list[tuple[int,
     reads = Counter([*(c for b in wiring.bundles for c in b.sources), *wiring.delayed])
     each = [head.activation for head in wiring.heads for _ in range(head.size)]
     heads = dict(zip(wiring.outputs, map(_function_name, each), strict=True))
-    drawn, functions, links = list(range(wiring.cells)), dict[int, str](), []
+    drawn, functions, links = list(range(wiring.size)), dict[int, str](), []
     for bundle in wiring.bundles:
         own = bundle.function.name
         for place, cell in enumerate(range(bundle.start, bundle.start + bundle.size)):

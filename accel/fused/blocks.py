@@ -15,11 +15,11 @@ Scoring = list[tuple[Objective, int, int]]
 """Each objective, with the outputs from and up to which it applies."""
 
 
-def _cells(cells: tuple[int, ...], first: int) -> slice | list[int]:
-    """An index of cells, counted from `first`; a view where they are neighbours."""
-    if cells == tuple(range(cells[0], cells[0] + len(cells))):
-        return slice(cells[0] - first, cells[0] - first + len(cells))
-    return [cell - first for cell in cells]
+def _index(neurons: tuple[int, ...], first: int) -> slice | list[int]:
+    """An index of neurons, counted from `first`; a view where they are neighbours."""
+    if neurons == tuple(range(neurons[0], neurons[0] + len(neurons))):
+        return slice(neurons[0] - first, neurons[0] - first + len(neurons))
+    return [neuron - first for neuron in neurons]
 
 
 def _matrix(array: np.ndarray, bundle: Bundle, run: Run) -> np.ndarray:
@@ -37,7 +37,7 @@ def _biases(array: np.ndarray, bundle: Bundle) -> np.ndarray:
 class Block:
     """Scratch for `members` members and `rows` rows at a time.
 
-    Arrays are [cells, members, rows], less the inputs' cells, which the members share. A bundle's
+    Arrays are [neurons, members, rows], less the inputs, which the members share. A bundle's
     values are then contiguous, and each member's part of them is still a matrix for BLAS.
     `inputs` are [inputs + 1, rows], the last line being ones.
     """
@@ -46,9 +46,9 @@ class Block:
         self, wiring: Wiring, scoring: Scoring, members: int, rows: int, real: np.dtype
     ) -> None:
         self._wiring, self._scoring = wiring, scoring
-        self.values, self._deltas = np.zeros((2, wiring.cells - wiring.inputs, members, rows), real)
+        self.values, self._deltas = np.zeros((2, wiring.size - wiring.inputs, members, rows), real)
         self._runs = [wiring.runs(bundle) for bundle in wiring.bundles]
-        self._outputs = [_cells(wiring.outputs[a:b], wiring.inputs) for _, a, b in scoring]
+        self._outputs = [_index(wiring.outputs[a:b], wiring.inputs) for _, a, b in scoring]
         self._sums: dict[int, np.ndarray] = {}
 
     def _span(self, start: int, count: int) -> slice:
@@ -69,9 +69,9 @@ class Block:
         runs: list[Run],
         weights: np.ndarray,
         inputs: np.ndarray,
-        own: np.ndarray,
+        values: np.ndarray,
     ) -> None:
-        sums = own.swapaxes(0, 1)
+        sums = values.swapaxes(0, 1)
         for run in runs:
             source = self._source(run, inputs)
             if bundle.weights is None:
@@ -81,14 +81,14 @@ class Block:
             else:
                 sums += _matrix(weights, bundle, run).swapaxes(1, 2) @ source
         if bundle.bias is not None:
-            own += _biases(weights, bundle).T[:, :, None]
+            values += _biases(weights, bundle).T[:, :, None]
 
     def _forward(
         self, bundle: Bundle, runs: list[Run], weights: np.ndarray, inputs: np.ndarray
     ) -> None:
-        own = self.values[self._span(bundle.start, bundle.size)]
+        values = self.values[self._span(bundle.start, bundle.size)]
         if not self._is_first_layer(bundle, runs):
-            self._add_up(bundle, runs, weights, inputs, own)
+            self._add_up(bundle, runs, weights, inputs, values)
         else:
             whole = np.concatenate(
                 [_matrix(weights, bundle, runs[0]), _biases(weights, bundle)[:, None]], 1
@@ -96,13 +96,13 @@ class Block:
             scaled = bundle.function == FUNCTIONS["sigmoid"]
             if scaled:
                 whole *= passes.sigmoid_factor(whole.dtype)
-            np.matmul(whole.mT, inputs, out=own.swapaxes(0, 1))
+            np.matmul(whole.mT, inputs, out=values.swapaxes(0, 1))
             if scaled:
-                passes.finish_sigmoid(own)
+                passes.finish_sigmoid(values)
                 return
         if bundle.function.needs_input:
-            self._sums[bundle.start] = own.copy()
-        bundle.function.apply(own, own)
+            self._sums[bundle.start] = values.copy()
+        bundle.function.apply(values, values)
 
     @staticmethod
     def _chain(function: Function, x: np.ndarray | None, y: np.ndarray, delta: np.ndarray) -> None:
@@ -130,10 +130,8 @@ class Block:
         delta = self._deltas[span].swapaxes(0, 1)
         if self._is_first_layer(bundle, runs):
             whole = inputs @ delta.swapaxes(1, 2)
-            _matrix(gradient, bundle, runs[0])[...], _biases(gradient, bundle)[...] = (
-                whole[:, :-1],
-                whole[:, -1],
-            )
+            _matrix(gradient, bundle, runs[0])[...] = whole[:, :-1]
+            _biases(gradient, bundle)[...] = whole[:, -1]
             return
         if bundle.bias is not None:
             np.matmul(delta, inputs[-1], out=_biases(gradient, bundle))
@@ -159,7 +157,7 @@ class Block:
     def _score(
         self,
         objective: Objective,
-        cells: slice | list[int],
+        neurons: slice | list[int],
         targets: np.ndarray,
         row_weights: np.ndarray | None,
     ) -> np.ndarray:
@@ -168,11 +166,11 @@ class Block:
         plain &= not objective.function.needs_input
         if (
             plain
-            and isinstance(cells, slice)
+            and isinstance(neurons, slice)
             and self._wiring.is_chain
             and not np.isnan(targets).any()
         ):
-            y, delta = self.values[cells], self._deltas[cells]
+            y, delta = self.values[neurons], self._deltas[neurons]
             objective.function.apply(y, y)
             errors = np.subtract(y, targets, out=delta if row_weights is None else None)
             if row_weights is not None:
@@ -180,9 +178,9 @@ class Block:
             cost = 0.5 * sum(np.vecdot(errors, delta))
             self._chain(objective.function, None, y, delta)
             return np.asarray(cost)
-        costs, slopes = objective.measure(self.values[cells], targets, axis=0)
+        costs, derivatives = objective.measure(self.values[neurons], targets, axis=0)
         weighing = 1 if row_weights is None else row_weights
-        self._deltas[cells] = slopes * weighing
+        self._deltas[neurons] = derivatives * weighing
         return np.asarray((costs.sum(axis=0) * weighing).sum(axis=1))
 
     def sums(
@@ -206,8 +204,8 @@ class Block:
         ]
         if not wiring.is_chain:
             self._deltas[...] = 0
-        for (objective, first, end), cells in zip(self._scoring, self._outputs, strict=True):
-            cost += self._score(objective, cells, targets[first:end, None], row_weights)
+        for (objective, first, end), neurons in zip(self._scoring, self._outputs, strict=True):
+            cost += self._score(objective, neurons, targets[first:end, None], row_weights)
         for bundle, runs in zip(reversed(wiring.bundles), reversed(self._runs), strict=True):
             self._backward(bundle, runs, weights, inputs, gradient)
         if passed:

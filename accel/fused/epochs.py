@@ -26,11 +26,9 @@ REGISTER_WEIGHTS = 96
 
 
 def _staged_lines(wiring: Wiring) -> int:
-    return (
-        wiring.weights
-        if wiring.weights <= REGISTER_WEIGHTS
-        else 1 + 2 * wiring.cells - wiring.inputs
-    )
+    if wiring.weights <= REGISTER_WEIGHTS:
+        return wiring.weights
+    return 1 + 2 * wiring.size - wiring.inputs
 
 
 def by_team(wiring: Wiring, rows: int, shape: KernelShape) -> bool:
@@ -48,7 +46,7 @@ def pays(wiring: Wiring, rows: int, shape: KernelShape | None) -> bool:
             _staged_lines(wiring) * (GPU_LANES + 4) + 5 * wiring.weights + 2 * GPU_LANES
         )
         return wiring.weights <= 1024 and local_bytes <= shape.local_bytes
-    return wiring.weights <= 4096 and wiring.cells <= 256
+    return wiring.weights <= 4096 and wiring.size <= 256
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class FusedEpochs(Op):
 
     @property
     def _block_members(self) -> int:
-        neurons = self.wiring.cells - self.wiring.inputs
+        neurons = self.wiring.size - self.wiring.inputs
         return max(1, CACHED_ELEMENTS // (neurons * self._run_rows))
 
     def _sum_rows(
@@ -86,11 +84,8 @@ class FusedEpochs(Op):
         totals: np.ndarray,
     ) -> None:
         """Add the ordered rows to totals [members, weights + 1 + delayed]."""
-        (_, first, end), wiring, size = (
-            self.orders.data[0].tolist(),
-            self.wiring,
-            self.wiring.weights,
-        )
+        _, first, end = self.orders.data[0].tolist()
+        wiring, size = self.wiring, self.wiring.weights
         gradient, delayed = np.empty_like(weights), len(wiring.delayed)
         width = even_tile(len(weights), self._block_members)
         if first == 0:
@@ -117,7 +112,8 @@ class FusedEpochs(Op):
     def _run_members(self, members: np.ndarray) -> None:
         tensors = [tensor.data[0, 0] for tensor in (self.status, self.totals, *self.state)]
         status, totals, *parts = arrays = [np.ascontiguousarray(t[:, members].T) for t in tensors]
-        (epochs, _, end), wiring, state = self.orders.data[0].tolist(), self.wiring, tuple(parts)
+        epochs, _, end = self.orders.data[0].tolist()
+        wiring, state = self.wiring, tuple(parts)
         gradient, cost = totals[:, : wiring.weights], totals[:, wiring.weights]
         blocks: dict[tuple[int, int], Block] = {}
         self.descent.begin(status, state)
@@ -133,7 +129,7 @@ class FusedEpochs(Op):
     def run(self) -> None:
         running = np.flatnonzero(self.status.data[0, 0, Status.STATE] == RUNNING)
         # Threads meet at the interpreter's lock after each pass, so one run of rows counts.
-        work = (self.wiring.cells - self.wiring.inputs) * self._run_rows * 8 * PASS_WORK
+        work = (self.wiring.size - self.wiring.inputs) * self._run_rows * 8 * PASS_WORK
         if len(running):
             by_members(lambda some: self._run_members(running[some]), len(running), work)
 
@@ -145,7 +141,7 @@ class FusedEpochs(Op):
             "even_tile": even_tile,
             "INPUTS": wiring.inputs,
             "OUTPUTS": len(wiring.outputs),
-            "CELLS": wiring.cells,
+            "NEURONS": wiring.size,
             "WEIGHTS": wiring.weights,
             "DECAYED": wiring.decayed,
             "DELAYED": len(wiring.delayed),
@@ -166,7 +162,7 @@ class FusedEpochs(Op):
         }
         if shape.gpu and by_team(wiring, self.rows, shape):
             constants |= {"TILE": 1, "STAGED_LINES": _staged_lines(wiring)}
-            constants["RESIDENT_GROUPS"] = 12 if wiring.cells <= 48 else 8
+            constants["RESIDENT_GROUPS"] = 12 if wiring.size <= 48 else 8
             constants["IN_REGISTERS"] = wiring.weights <= REGISTER_WEIGHTS
             arguments["synapses"] = memory.holding(np.array([wiring.synapses()]), np.int32)
             kernel, groups = "population_by_group", members

@@ -16,7 +16,7 @@ _WIRED = (Activation, Concatenate, Delay, Dense, Flatten, Outputs, Select, Softm
 
 @dataclass(frozen=True)
 class Run:
-    """`count` neighbouring cells from `start`, which are a bundle's sources from `place`."""
+    """`count` neighbouring neurons from `start`, which are a bundle's sources from `place`."""
 
     place: int
     start: int
@@ -27,7 +27,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Bundle:
-    """Neurons that read the same sources and share a function; their cells start at `start`.
+    """Neurons that read the same sources and share a function, numbered from `start`.
 
     `weights` and `bias` are offsets in the net's parameters. Without weights, each neuron takes
     one source as its sum.
@@ -43,10 +43,10 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Wiring:
-    """Each value of a row has a numbered cell: the inputs, the delayed values, then the bundles.
+    """Each value of a row is a numbered neuron: the inputs, the delayed values, then the bundles.
 
-    delayed: for each delayed cell, the cell whose value it takes from the row before.
-    outputs: the cells that hold the sums under `heads`.
+    delayed: for each delayed neuron, the neuron whose value it takes from the row before.
+    outputs: the neurons that hold the sums under `heads`.
     """
 
     inputs: int
@@ -59,18 +59,20 @@ class Wiring:
 
     @property
     def first_neuron(self) -> int:
+        """The first that is computed: after the inputs and the delayed values."""
         return self.inputs + len(self.delayed)
 
     @property
-    def cells(self) -> int:
+    def size(self) -> int:
+        """All the neurons, with the inputs and the delayed values."""
         return self.bundles[-1].start + self.bundles[-1].size
 
     def runs(self, bundle: Bundle) -> list[Run]:
         """A bundle's sources, as runs of one kind."""
 
         def key(pair: tuple[int, int]) -> tuple[int, bool, bool]:
-            place, cell = pair
-            return cell - place, cell < self.inputs, cell >= self.first_neuron
+            place, neuron = pair
+            return neuron - place, neuron < self.inputs, neuron >= self.first_neuron
 
         groups = [(kind, list(run)) for kind, run in groupby(enumerate(bundle.sources), key)]
         return [Run(*run[0], len(run), *kind[1:]) for kind, run in groups]
@@ -80,16 +82,16 @@ class Wiring:
         """Whether each neuron is read once at most, so that no gradient needs adding to."""
         reads = [c for b in self.bundles for c in b.sources if c >= self.first_neuron]
         reads += self.outputs
-        return sorted(reads) == list(range(self.first_neuron, self.cells))
+        return sorted(reads) == list(range(self.first_neuron, self.size))
 
     def synapses(self) -> list[tuple[int, int]]:
-        """For each weight, (the cell that it reads, its neuron's cell). A bias reads -1."""
+        """For each weight, (the neuron that it reads, the one that it feeds). A bias reads -1."""
         ends = [(0, 0)] * self.weights
         for bundle in self.bundles:
-            cells = range(bundle.start, bundle.start + bundle.size)
+            neurons = range(bundle.start, bundle.start + bundle.size)
             for offset, sources in ((bundle.weights, bundle.sources), (bundle.bias, (-1,))):
                 if offset is not None:
-                    pairs = [(source, cell) for source in sources for cell in cells]
+                    pairs = [(source, neuron) for source in sources for neuron in neurons]
                     ends[offset : offset + len(pairs)] = pairs
         return ends
 
@@ -109,29 +111,32 @@ def wiring_of(net: Net) -> Wiring | None:
     if any(type(node.layer) not in _WIRED for node in net.nodes.values()):
         return None
     free = inputs = math.prod(net.input_shape)
-    cells = {INPUT: list(range(inputs))}
+    neurons = {INPUT: list(range(inputs))}
     for node in delays:
-        cells[node.name] = list(range(free, free := free + net.shapes[node.name][0]))
+        size = net.shapes[node.name][0]
+        neurons[node.name] = list(range(free, free + size))
+        free += size
     bundles = []
     for node in (node for group in net.groups for node in group.nodes):
         layer, last = node.layer, node.name == net.output
         if isinstance(layer, Delay) and layer.constant:
             continue
-        sources = [cell for name in node.inputs for cell in cells.get(name, ())]
+        sources = [neuron for name in node.inputs for neuron in neurons.get(name, ())]
         if isinstance(layer, Concatenate | Flatten) or (last and layer.heads(net.output_shape)):
-            cells[node.name] = sources
+            neurons[node.name] = sources
         elif isinstance(layer, Select):
-            cells[node.name] = [sources[feature] for feature in layer.features]
+            neurons[node.name] = [sources[feature] for feature in layer.features]
         elif isinstance(layer, Dense | Activation) and (last or layer.function != SOFTMAX):
             function = LINEAR if last else function_of(layer.function)
             bundles.append(_bundle(net, node, free, sources, function))
-            cells[node.name] = list(range(free, free := free + bundles[-1].size))
+            neurons[node.name] = list(range(free, free + bundles[-1].size))
+            free += bundles[-1].size
         else:
             return None
-    outputs = tuple(cells[net.output])
+    outputs = tuple(neurons[net.output])
     shared = any(node.layer.shares_with for node in net.nodes.values())
     if shared or len(set(outputs)) < len(outputs) or min(outputs) < bundles[0].start:
         return None
-    delayed = tuple(cell for node in delays for cell in cells[node.inputs[0]])
+    delayed = tuple(neuron for node in delays for neuron in neurons[node.inputs[0]])
     decayed = sum(slot.parameter.size for slot in net.slots.values() if slot.parameter.decayed)
     return Wiring(inputs, delayed, tuple(bundles), outputs, net.heads, net.size, decayed)

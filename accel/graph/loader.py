@@ -27,7 +27,9 @@ def steps_of(net: Net, rows: Rows) -> int:
     one_step = shape[1:] if net.sequence else shape
     fits = math.prod(one_step) == features and (len(one_step) == 1 or len(net.input_shape) == 1)
     if not len(rows) or not all(shape) or not (fits or one_step == net.input_shape):
-        wanted = shape_text(("steps",) * net.sequence + net.input_shape)  # type: ignore[arg-type]
+        wanted = shape_text(net.input_shape)
+        if net.sequence:
+            wanted = f"stepsx{wanted}"
         raise DataError(f"the net takes rows of {wanted}, not {len(rows)} of {shape_text(shape)}")
     steps = shape[0] if net.sequence else 1
     targets = net.outputs * (steps if net.timed[net.output] else 1)
@@ -91,7 +93,8 @@ class BatchLoader:
         sources = [(rows.x, plan.input), *extras]
         if scored:
             sources.append((step_weights(rows, plan.row_weights.steps), plan.row_weights))
-            sources += [(rows.y, plan.targets)] if rows.y is not None else []
+            if rows.y is not None:
+                sources.append((rows.y, plan.targets))
         if plan.net.sequence:
             lengths = np.full(len(rows), plan.steps) if rows.lengths is None else rows.lengths
             sources.append((lengths, plan.lengths))

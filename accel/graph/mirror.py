@@ -53,11 +53,8 @@ def mirrors(
     decoder: list[Layer | Node] = []
     activation = bottom
     for node, is_tied in zip(nodes, tied, strict=True):
-        as_maps = decoder and len(shape) > 1 and isinstance(node.layer, Dense)
-        decoder = [
-            mirror(node, shape, activation, is_tied),
-            *[Reshape(shape)] * bool(as_maps),
-            *decoder,
-        ]
+        if decoder and len(shape) > 1 and isinstance(node.layer, Dense):
+            decoder.insert(0, Reshape(shape))
+        decoder.insert(0, mirror(node, shape, activation, is_tied))
         shape, activation = node.layer.output_shape([shape]), node.layer.function
     return decoder

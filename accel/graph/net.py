@@ -67,7 +67,7 @@ def _blaming(node: Node) -> Iterator[None]:
 
 def _named(layers: Sequence[Layer | Node]) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    given = {item.name for item in layers if isinstance(item, Node)}
+    chosen_names = {item.name for item in layers if isinstance(item, Node)}
     counts: dict[str, int] = {}
     previous = INPUT
     for item in layers:
@@ -75,7 +75,7 @@ def _named(layers: Sequence[Layer | Node]) -> dict[str, Node]:
         if not isinstance(node.layer, Layer) or not isinstance(node.name, str):
             raise AccelError(f"a net is made of layers and named nodes, not {item!r}")
         name, kind = node.name, node.layer.kind
-        while not name or (name != node.name and name in given):
+        while not name or (name != node.name and name in chosen_names):
             counts[kind] = counts.get(kind, 0) + 1
             name = f"{kind}{counts[kind]}"
         if name in nodes or name == INPUT:

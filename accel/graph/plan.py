@@ -213,7 +213,8 @@ class Plan:
         net = self.net
         learning = {slot.node for slot in net.slots.values() if slot.rate}
         learning |= {node.name for node in self._order if node.layer.shares_with in learning}
-        learning |= {INPUT} if self._input_gradient else set()
+        if self._input_gradient:
+            learning.add(INPUT)
         for group in net.groups:
             if any(name in learning for node in group.nodes for name in (node.name, *node.inputs)):
                 learning |= {node.name for node in group.nodes}
@@ -240,8 +241,8 @@ class Plan:
     @cached_property
     def totals(self) -> Tensor:
         """Weighted costs, which `score` adds to until they are cleared."""
-        cells = max(Score.cells(head.size, head.groups) for head in self.net.heads)
-        return self._tensor(self.net.output, features=cells)
+        features = max(Score.total_features(head.size, head.groups) for head in self.net.heads)
+        return self._tensor(self.net.output, features=features)
 
     @property
     def input(self) -> Tensor:
@@ -266,12 +267,9 @@ class Plan:
         if self._is_view(node):
             return []
         if self._is_scored(node, scored):
-            only_functions = node.layer.heads(context.output_shape)
-            return (
-                [Copy(context.input, context.output)]
-                if only_functions
-                else node.layer.forward(context)
-            )
+            if node.layer.heads(context.output_shape):
+                return [Copy(context.input, context.output)]
+            return node.layer.forward(context)
         operations = node.layer.forward(context)
         if function == SOFTMAX:
             operations.append(SoftmaxOp(context.output, context.values, 0, context.values.features))
@@ -349,16 +347,22 @@ class Plan:
             return self._postpone(context.node.layer.gradients(context)) if learns else []
 
         if not group.stepwise:
-            # The input's gradient comes last, next to the slope that it can take over.
+            # The input's gradient comes last, next to the derivative that it can take over.
             return [
                 op
-                for s in contexts
-                for op in first_half(s) + parameters(s) + self._to_inputs(s, scored)
+                for context in contexts
+                for op in first_half(context)
+                + parameters(context)
+                + self._to_inputs(context, scored)
             ]
 
         def at(step: int) -> list[Op]:
             now = [context.at(step) for context in contexts]
-            return [op for s in now for op in first_half(s) + self._to_inputs(s, scored)]
+            return [
+                op
+                for context in now
+                for op in first_half(context) + self._to_inputs(context, scored)
+            ]
 
         # Each step adds to a part of these, so all of them must start from something.
         touched = [

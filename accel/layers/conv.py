@@ -74,7 +74,10 @@ class _Convolution(Layer):
         taps = math.prod(self._sliding[0])
         spread = weight_spread(inputs[0][0] * taps, self.maps * taps, self.activation)
         weights = Parameter("weights", self._weights_shape(inputs[0]), spread, decayed=True)
-        return [weights] * (not self.tied_to) + [Parameter("bias", (self.maps,))] * self.bias
+        parameters = [] if self.tied_to else [weights]
+        if self.bias:
+            parameters.append(Parameter("bias", (self.maps,)))
+        return parameters
 
     def borrowed(self, inputs: Sequence[Shape]) -> dict[str, Shape]:
         return {"weights": self._weights_shape(inputs[0])} if self.tied_to else {}
@@ -106,10 +109,8 @@ class _Convolution(Layer):
         return [convolving]
 
     def gradients(self, context: LayerContext) -> list[Op]:
-        window, (weights, adding) = (
-            self.window(context.input_shapes[0]),
-            context.gradient("weights"),
-        )
+        window = self.window(context.input_shapes[0])
+        weights, adding = context.gradient("weights")
         bias = context.gradient("bias")[0] if self.bias else None
         if not self.transposed and not adding:
             return [ConvWeightGradient(context.input, context.delta, window, weights, bias)]

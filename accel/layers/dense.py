@@ -42,7 +42,10 @@ class Dense(Layer):
         count = math.prod(inputs[0])
         spread = weight_spread(count, self.size, self.activation)
         weights = Parameter("weights", (count, self.size), spread, decayed=True)
-        return [weights] * (not self.tied_to) + [Parameter("bias", (self.size,))] * self.bias
+        parameters = [] if self.tied_to else [weights]
+        if self.bias:
+            parameters.append(Parameter("bias", (self.size,)))
+        return parameters
 
     def borrowed(self, inputs: Sequence[Shape]) -> dict[str, Shape]:
         return {"weights": (self.size, math.prod(inputs[0]))} if self.tied_to else {}

@@ -81,7 +81,7 @@ class Layer(ABC):
         self.check()
 
     def check(self) -> None:  # noqa: B027
-        """Refuse bad settings, and `settle` the others in their usual form."""
+        """Refuse bad settings, and `settle` the others in their canonical form."""
 
     def settle(self, **values: object) -> None:
         """Set fields while the layer is being made."""

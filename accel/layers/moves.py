@@ -67,8 +67,8 @@ class RandomShift(Passing):
         return not training or not self.pixels
 
     def forward(self, context: LayerContext) -> list[Op]:
-        return [_move(context, most=self.pixels * context.training)]
+        return [_move(context, most=self.pixels if context.training else 0)]
 
     def backward(self, context: LayerContext) -> list[Op]:
-        forward = _move(context, most=self.pixels * context.training)
+        forward = _move(context, most=self.pixels if context.training else 0)
         return [forward.reversed(context.delta, *context.input_gradient())]

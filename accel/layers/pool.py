@@ -29,11 +29,9 @@ class _Pooling(Layer):
         return (inputs[0][0], *self.window(inputs[0]).small)
 
     def _pool(self, context: LayerContext) -> Pool:
-        chosen = (
-            context.scratch("chosen", context.output.features)
-            if isinstance(self, MaxPool)
-            else None
-        )
+        chosen = None
+        if isinstance(self, MaxPool):
+            chosen = context.scratch("chosen", context.output.features)
         return Pool(context.input, context.output, self.window(context.input_shapes[0]), chosen)
 
     def forward(self, context: LayerContext) -> list[Op]:
@@ -41,11 +39,8 @@ class _Pooling(Layer):
 
     def backward(self, context: LayerContext) -> list[Op]:
         gradient, adding = context.input_gradient()
-        return [
-            Unpool(
-                pool=self._pool(context), delta=context.delta, output=gradient, accumulate=adding
-            )
-        ]
+        pool = self._pool(context)
+        return [Unpool(pool=pool, delta=context.delta, output=gradient, accumulate=adding)]
 
 
 @dataclass(frozen=True)

@@ -48,12 +48,14 @@ class Recurrent(Layer):
     def parameters(self, inputs: Sequence[Shape]) -> list[Parameter]:
         count, sums = math.prod(inputs[0]), self.cell.gates * self.size
         spread = weight_spread(count, self.size, "tanh")
-        return [
+        parameters = [
             Parameter("input_weights", (count, sums), spread, decayed=True),
             Parameter("state_weights", (self.size, sums), self.size**-0.5, decayed=True),
             Parameter("bias", (sums,)),
-            *[Parameter("state_bias", (sums,))] * self.cell.sums_differ,
         ]
+        if self.cell.sums_differ:
+            parameters.append(Parameter("state_bias", (sums,)))
+        return parameters
 
     def _state_weights(self, context: LayerContext) -> Array:
         return context.parameter("state_weights")
@@ -100,11 +102,9 @@ class Recurrent(Layer):
         recur = self._recur(context)
         for tensor in (recur.states, recur.memories):
             context.carry(tensor.at(context.steps), tensor.at(0))
-        return (
-            [self._small_recur(context)]
-            if self._is_small(context)
-            else [*self._forward_parts(context)]
-        )
+        if self._is_small(context):
+            return [self._small_recur(context)]
+        return list(self._forward_parts(context))
 
     def _recur_back(self, context: LayerContext) -> RecurBack:
         input_deltas = self._over_time(context, "input_deltas", self.cell.gates)

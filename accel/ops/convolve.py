@@ -154,10 +154,8 @@ class ConvWeightGradient(Op):
     accumulate: bool = False
 
     def run(self) -> None:
-        large, small = (
-            as_maps(self.large, self.window.large),
-            as_maps(self.small, self.window.small),
-        )
+        large = as_maps(self.large, self.window.large)
+        small = as_maps(self.small, self.window.small)
         results = [(self.gradient, convolve_blas.weight_gradient(large, small, self.window))]
         if self.bias is not None:
             results.append((self.bias, small.reshape(*small.shape[:3], -1).sum(axis=3).sum(axis=1)))

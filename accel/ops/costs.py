@@ -11,7 +11,7 @@ from accel.ops.functions import LINEAR, SOFTMAX, Activation, Function, function_
 
 @dataclass(frozen=True)
 class Cost:
-    """The cost of output y against target t, with its derivative in y."""
+    """The cost of output y against target t, with its derivative in y, `slope`."""
 
     name: str
     value: Formula
@@ -23,8 +23,8 @@ class Cost:
 
 
 COSTS = {
-    name: Cost(name, Formula(value), Formula(slope))
-    for name, value, slope in [
+    name: Cost(name, Formula(value), Formula(derivative))
+    for name, value, derivative in [
         ("mse", "0.5 * (y - t) ** 2", "y - t"),
         (
             "ce",
@@ -48,13 +48,13 @@ def cost_of(loss: Loss) -> Cost:
 class Objective:
     """An output function and a cost as one: formulas in the sum x, output y and target t.
 
-    `slope` is the derivative in x. With `softmax`, x stands for ln(y).
+    The derivative is in x. With `softmax`, x stands for ln(y).
     """
 
     function: Function
     softmax: bool
     value: Formula
-    slope: Formula
+    derivative: Formula
 
     def measure(
         self, sums: np.ndarray, targets: np.ndarray, axis: int = -2
@@ -69,14 +69,14 @@ class Objective:
         else:
             x, y = sums, np.empty_like(sums)
             self.function.apply(x, y)
-        cost, slope = self.value(x=x, y=y, t=targets), self.slope(x=x, y=y, t=targets)
+        cost, derivative = self.value(x=x, y=y, t=targets), self.derivative(x=x, y=y, t=targets)
         if np.isnan(targets.sum()):
             missing = np.isnan(targets)
-            cost, slope = np.where(missing, 0, cost), np.where(missing, 0, slope)
+            cost, derivative = np.where(missing, 0, cost), np.where(missing, 0, derivative)
         if self.softmax:
-            y *= slope.sum(axis=axis, keepdims=True)
-            slope = slope - y
-        return cost, slope
+            y *= derivative.sum(axis=axis, keepdims=True)
+            derivative = derivative - y
+        return cost, derivative
 
 
 def objective(activation: Activation, loss: Loss) -> Objective:

@@ -1,4 +1,4 @@
-"""Operations on each cell of some tensors alone."""
+"""Operations on each element of some tensors alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -97,7 +97,10 @@ class Derivative(Op):
         )
 
     def launches(self, shape: KernelShape) -> list[Launch]:
-        slope = self.function.slope
+        derivative = self.function.slope
         known = {"x": self.sums, "y": self.values}
-        operands = {"g": self.gradient} | {name: known[name] for name in sorted(slope.variables)}
-        return Elementwise(Formula(f"g * ({slope.text})"), operands, self.gradient).launches(shape)
+        operands = {"g": self.gradient} | {
+            name: known[name] for name in sorted(derivative.variables)
+        }
+        chained = Formula(f"g * ({derivative.text})")
+        return Elementwise(chained, operands, self.gradient).launches(shape)

@@ -11,7 +11,7 @@ from accel.ops.operation import Op
 
 @dataclass(frozen=True, kw_only=True)
 class WithEpilogue(Op):
-    """An operation that can add to its `output`, and take over the Activate or Slope after it.
+    """An operation that can add to its `output`, and take over the Activate or Derivative after it.
 
     Its kernel includes kernels/epilogue.h.
     """
@@ -45,5 +45,5 @@ class WithEpilogue(Op):
         return {
             "ACCUMULATE": self.accumulate,
             "function": then.function.value.c() if isinstance(then, Activate) else "x",
-            "slope": then.function.slope.c() if isinstance(then, Derivative) else "",
+            "derivative": then.function.slope.c() if isinstance(then, Derivative) else "",
         }

@@ -92,8 +92,10 @@ def _term(node: ast.expr, depth: int) -> Term:
             return Term(_OPERATORS[type(op)][0], (_term(left, depth), _term(right, depth)))
         case ast.IfExp(test, yes, no):
             return Term("if", (_test(test, depth), _term(yes, depth), _term(no, depth)))
-        case ast.Call(ast.Name(name), given, []) if name in CALLS and len(given) == CALLS[name][0]:
-            return Term(name, tuple(_term(operand, depth) for operand in given))
+        case ast.Call(ast.Name(name), operands, []) if (
+            name in CALLS and len(operands) == CALLS[name][0]
+        ):
+            return Term(name, tuple(_term(operand, depth) for operand in operands))
     raise SyntaxError(f"{ast.unparse(node)} is not arithmetic or one of {', '.join(CALLS)}")
 
 
@@ -133,8 +135,8 @@ def _as_c(term: Term, number: str, variable: str) -> str:
 
 
 def _variables(term: Term) -> frozenset[str]:
-    own = frozenset([term.name] if term.kind == "variable" else [])
-    return own.union(*map(_variables, term.operands))
+    names = frozenset([term.name] if term.kind == "variable" else [])
+    return names.union(*map(_variables, term.operands))
 
 
 @dataclass(frozen=True)

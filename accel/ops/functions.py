@@ -16,7 +16,7 @@ _STEP = "1 if y > 0 else 0"
 
 @dataclass(frozen=True)
 class Function:
-    """y = value(x), with dy/dx = slope(x, y). A slope in y alone lets y overwrite x.
+    """y = value(x), with the derivative slope(x, y). One in y alone lets y overwrite x.
 
     `quick` is value(x, out=y) without temporary arrays, where that pays. `gain` scales the
     starting weights of the layer that it follows.
@@ -54,8 +54,8 @@ class Function:
 _RECTIFIER_GAIN = 2**0.5
 
 FUNCTIONS = {
-    name: Function(name, Formula(value), Formula(slope), gain, quick)
-    for name, value, slope, gain, quick in [
+    name: Function(name, Formula(value), Formula(derivative), gain, quick)
+    for name, value, derivative, gain, quick in [
         ("linear", "x", "1", 1.0, None),
         ("sigmoid", "sigmoid(x)", "y * (1 - y)", 1.0, passes.sigmoid),
         ("bipolar_sigmoid", "tanh(0.5 * x)", "0.5 - 0.5 * y * y", 1.0, None),
@@ -76,7 +76,7 @@ Activation = str | Function
 
 
 def checked_activation(activation: object) -> Activation:
-    """An activation in its usual spelling, or an error that lists the choices."""
+    """An activation in its canonical spelling, or an error that lists the choices."""
     if isinstance(activation, Function):
         return activation.name if FUNCTIONS.get(activation.name) == activation else activation
     name = str(activation).lower().replace("-", "_")

@@ -35,7 +35,7 @@ class Score(Op):
     groups: int = 1
 
     @staticmethod
-    def cells(size: int, groups: int) -> int:
+    def total_features(size: int, groups: int) -> int:
         """The features that `totals` needs."""
         return max(groups, ceil_div(size, RUN))
 
@@ -44,11 +44,13 @@ class Score(Op):
         return run.reshape(*run.shape[:2], self.groups, -1, tensor.rows)
 
     def run(self) -> None:
-        cost, slope = self.objective.measure(self._grouped(self.sums), self._grouped(self.targets))
+        cost, derivative = self.objective.measure(
+            self._grouped(self.sums), self._grouped(self.targets)
+        )
         weights, deltas = self.weights.data, self._grouped(self.deltas)
         count = int(self.clock.data[0, Time.COUNT])
         row_costs = cost.sum(axis=(2, 3)) * weights[:, :, 0]
-        np.multiply(slope, weights[:, :, None] / count, out=deltas)
+        np.multiply(derivative, weights[:, :, None] / count, out=deltas)
         if not np.isfinite(row_costs.sum()):
             row_costs = np.where(weights[:, :, 0] == 0, 0, row_costs)
             np.copyto(deltas, 0, where=weights[:, :, None] == 0)

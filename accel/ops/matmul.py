@@ -139,7 +139,7 @@ class MatMul(WithEpilogue):
             "OUTPUT_TILE": tile,
             "block_tiles": [4, 2, 1] if tile * 4 <= shape.registers - 8 else [2, 1],
             "PACKED": not self.transposed and wide and inputs <= 4096,
-            "THIN_ROWS": THIN_ROWS * can_thin,
+            "THIN_ROWS": THIN_ROWS if can_thin else 0,
         }
         items = tiles * ceil_div(output.blocks, run)
         arguments = self._arguments() | {"thin": thin, "run_blocks": run}

@@ -39,9 +39,9 @@ class Move(Op):
     def run(self) -> None:
         out, maps = as_maps(self.output, self.output_size), as_maps(self.input, self.input_size)
         bits, moved = self.rng.bits(self.output.rows), maps
-        for axis, own in enumerate((bits & 0xFFFF, bits >> 16)):
+        for axis, axis_bits in enumerate((bits & 0xFFFF, bits >> 16)):
             shifts = self.corner[axis] + self.sign * (
-                (own % (2 * self.most + 1)).astype(int) - self.most
+                (axis_bits % (2 * self.most + 1)).astype(int) - self.most
             )
             shape = [len(out), *moved.shape[1:]]
             shape[3 + axis] = self.output_size[axis]

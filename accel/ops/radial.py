@@ -172,10 +172,8 @@ class RadialBack(Op):
     accumulate: bool = False
 
     def run(self) -> None:
-        pull, out = (
-            self.pull.data * self.centres.sharpness.data[:, None, :, None],
-            self.gradient.data,
-        )
+        pull = self.pull.data * self.centres.sharpness.data[:, None, :, None]
+        out = self.gradient.data
         towards = self.centres.points.data[:, None] @ pull
         towards -= self.input.data * pull.sum(axis=2, keepdims=True)
         out[...] = out + towards if self.accumulate else towards

@@ -62,9 +62,8 @@ class Recur(Op):
     def _run(self, members: slice) -> None:
         cell, states, memories = self.cell, self.states.of(members), self.memories.of(members)
         period = 2 ** modules_of(self.states.features, self.modules).astype(states.dtype)[:, None]
-        inputs, (sums,) = (
-            _parts(t, cell.gates, members) for t in (self.input_sums, self.state_sums)
-        )
+        inputs = _parts(self.input_sums, cell.gates, members)
+        sums = _parts(self.state_sums, cell.gates, members)[0]
         saved = _parts(self.saved, max(len(cell.saves), 1), members)
         weights, product = self.weights.of(members).mT, self.state_sums.of(members)[:, 0]
         for step in range(self.input_sums.steps):
@@ -179,9 +178,8 @@ class RecurBack(Op):
         weights, state_deltas = forward.weights.of(members), self.state_deltas.of(members)
         saved = _parts(forward.saved, max(len(cell.saves), 1), members)
         targets = {"da": _parts(self.input_deltas, cell.gates, members)}
-        targets |= (
-            {"db": _parts(self.state_deltas, cell.gates, members)} if cell.sums_differ else {}
-        )
+        if cell.sums_differ:
+            targets["db"] = _parts(self.state_deltas, cell.gates, members)
         dh: Any
         dc: Any
         for step in reversed(range(steps)):

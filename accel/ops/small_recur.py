@@ -2,7 +2,7 @@
 
 Such a layer does few multiply-adds for each value of its gates, so writing the gates to memory
 and reading them back costs more than computing them twice. Each operation here stands for the
-usual ones, which numpy and GPUs still run.
+general ones, which numpy and GPUs still run.
 """
 
 from dataclasses import dataclass

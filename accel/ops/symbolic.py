@@ -19,7 +19,7 @@ def _sympy() -> Any:
 
 @cache
 def _stable_functions() -> dict[str, Any]:
-    """Functions whose values and slopes stay finite where their textbook forms overflow."""
+    """Functions whose values and derivatives stay finite where the textbook forms overflow."""
     base = _sympy().Function
     sigmoid = type("sigmoid", (base,), {"is_real": True, "fdiff": lambda f, _=1: f * (1 - f)})
     softplus = type(

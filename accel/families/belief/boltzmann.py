@@ -68,7 +68,7 @@ class Direction:
     def _gap(self, found: Tensor, wanted: Tensor, delta: Tensor, scored: bool) -> Op:
         """delta = found - wanted, weighted as a mean over the batch's real rows."""
         plan, size = self._plan, found.features
-        totals = plan.totals if scored else self.tensor(Score.cells(size, 1))
+        totals = plan.totals if scored else self.tensor(Score.total_features(size, 1))
         difference = objective("linear", "mse")
         return Score(
             difference, plan.clock, found, wanted, plan.row_weights, delta, totals, 0, size
