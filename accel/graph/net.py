@@ -16,6 +16,7 @@ from accel.validation import check_float, check_int
 
 INPUT = "input"
 MAX_NODES = 2000
+MAX_SHOWN_NODES = 20
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,22 @@ class Net:
         self._infer(order)
         self.slots = self._lay_out()
         self.size = sum(slot.parameter.size for slot in self.slots.values())
+
+    def __repr__(self) -> str:
+        rows = [("name", "kind", "output", "parameters")]
+        for node in list(self.nodes.values())[:MAX_SHOWN_NODES]:
+            size = sum(p.size for p in node.layer.parameters(self.input_shapes(node)))
+            rows.append((node.name, node.layer.kind, self._shape_text(node.name), f"{size:,}"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"Net: input {self._shape_text(INPUT)}, {self.size:,} parameters"]
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if len(self.nodes) > MAX_SHOWN_NODES:
+            lines.append(f"  ... and {len(self.nodes) - MAX_SHOWN_NODES} more")
+        return "\n".join(lines)
+
+    def _shape_text(self, name: str) -> str:
+        text = shape_text(self.shapes[name])
+        return f"{text} a step" if self.timed[name] else text
 
     def _check_wiring(self) -> None:
         if self.output not in self.nodes:

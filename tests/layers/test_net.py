@@ -81,3 +81,14 @@ def test_any_description_gives_a_net_or_a_refusal(layers, shape, sequence):
     with contextlib.suppress(AccelError):
         net = read_net({"layers": layers, "input": shape, "sequence": sequence})
         assert net.outputs > 0
+
+
+def test_a_net_prints_a_line_for_each_layer_up_to_twenty():
+    assert repr(Net((1, 6, 6), [L.Conv(2, 3), Node("top", L.Dense(40))])).splitlines() == [
+        "Net: input 1x6x6, 1,340 parameters",
+        "  name   kind   output  parameters",
+        "  conv1  conv   2x4x4   20",
+        "  top    dense  40      1,320",
+    ]
+    *_, last, rest = repr(Net(2, [L.Dense(2)] * 23, sequence=True)).splitlines()
+    assert last == "  dense20  dense  2 a step  6" and rest == "  ... and 3 more"
