@@ -20,7 +20,7 @@ from accel.bench.competitors import (
 )
 from accel.bench.figures import Record
 from accel.bench.sources import Sources
-from accel.bench.turns import Turns
+from accel.bench.turns import Turns, take_turns
 from accel.bench.work import Command, Peak
 from accel.bench.workloads import Workload, select
 from accel.errors import AccelError, setting, unknown

@@ -15,7 +15,8 @@ KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate,
         TAKE(channel_tile, number, CEIL_DIV(SMALL_CHANNELS, CHANNEL_TILE));
         TAKE(split, number, splits);
         // The last tiles overlap their neighbours, and store only their own sums.
-        const int member = number, tile_start = channel_tile * CHANNEL_TILE, tap_start = tap_tile * TAP_TILE;
+        const int member = number, tile_start = channel_tile * CHANNEL_TILE;
+        const int tap_start = tap_tile * TAP_TILE;
         const int first = min(tile_start, SMALL_CHANNELS - CHANNEL_TILE);
         const int kx = min(tap_start, KERNEL_X - TAP_TILE);
         const wide lines = blocks * SMALL_Y;
@@ -58,7 +59,8 @@ KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate,
         // The teams of a tile share out its channels' biases.
         const int place = tap_tile ? CHANNEL_TILE : source * KERNEL_Y + ky;
         const int last = min(tile_start + CHANNEL_TILE, SMALL_CHANNELS);
-        for (int channel = tile_start + place; channel < last; channel += LARGE_CHANNELS * KERNEL_Y) {
+        for (int channel = tile_start + place; channel < last;
+             channel += LARGE_CHANNELS * KERNEL_Y) {
             vec column = splat(0.0f);
             for (int line = start; line < end; ++line) {
                 GLOBAL const float *delta =

@@ -27,7 +27,8 @@
     {{ unroll }} for (int o = {{ first }}; o < {{ end }}; ++o) {
         const vec t = TARGET(o), x = SUM(o), y = {{ objective.function.value.c() }};
         cost += t == t && weight != 0.0f ? weight * ({{ objective.value.c() }}) : splat(0.0f);
-        SET_DELTA(o, t == t && weight != 0.0f ? weight * ({{ objective.derivative.c() }}) : splat(0.0f));
+        SET_DELTA(o,
+                  t == t && weight != 0.0f ? weight * ({{ objective.derivative.c() }}) : splat(0.0f));
     }
 {% endif %}
 {% endmacro %}

@@ -11,6 +11,6 @@ FUNCTION vec finished(vec x, vec before, vec y) {
 }
 
 #define HAS_DERIVATIVE {{ 1 if derivative else 0 }}
-#define FINISH(output, values, offset, sum)                                        \
+#define FINISH(output, values, offset, sum)                                                    \
     store(output + (offset), finished(sum, ACCUMULATE ? load(output + (offset)) : splat(0.0f), \
-                                    HAS_DERIVATIVE ? load(values + (offset)) : splat(0.0f)))
+                                      HAS_DERIVATIVE ? load(values + (offset)) : splat(0.0f)))

@@ -47,7 +47,8 @@ KERNEL void gather(int items, int parts, int blocks, ARRAY(uint, clock), ARRAY(u
             for (int column = part * 4; column < columns; column += parts * 4)
                 UNROLL for (int c = column; c < column + 4; ++c)
                     if (c < columns)
-                        store(tensor + OFFSET(c / features * blocks + block, features, c % features),
+                        store(tensor
+                                  + OFFSET(c / features * blocks + block, features, c % features),
                               row < 0 ? 0.0f : scale * table[row * columns + c]);
 #else
             // Squares of LANES columns turn in registers. The last one overlaps its neighbour.

@@ -17,7 +17,8 @@ KERNEL void moments(int items, int splits, int blocks, int channels, int positio
         USE_BATCH_MOMENTS(AT(known, member))
         const float pivot = mean, scale = 1.0f / sqrt(variance + epsilon);
 #else
-        const float pivot = AT(input, member)[OFFSET(0, channels, channel) * positions], scale = 1.0f;
+        const float pivot = AT(input, member)[OFFSET(0, channels, channel) * positions];
+        const float scale = 1.0f;
 #endif
         vec first = splat(0.0f), second = splat(0.0f);
         for (int block = start / positions; block * positions < end; ++block) {

@@ -1,5 +1,6 @@
 {# A wiring's passes over a tile of TILE rows, for the fused kernels. The kernel provides
-   value[NEURONS][TILE], delta[NEURONS][TILE] and derivative[NEURONS][TILE]; INPUT(neuron, r), WEIGHT(i),
+   value[NEURONS][TILE], delta[NEURONS][TILE] and derivative[NEURONS][TILE];
+   INPUT(neuron, r), WEIGHT(i),
    GRADIENT(i), SET_GRADIENT(i, sum), ROW_TARGET(o, r) and ROW_WEIGHT(r); and LOOP. #}
 {% from "cost.h" import add_cost %}
 
@@ -83,7 +84,8 @@
             {
                 const vec y = value[{{ neuron }}][r];
                 delta[{{ neuron }}][r] *=
-                    {{ "derivative[%s][r]" % neuron if function.needs_input else function.slope.c() }};
+                    {{ "derivative[%s][r]" % neuron if function.needs_input
+                       else function.slope.c() }};
             }
 {%- endmacro %}
 
@@ -92,7 +94,8 @@
 {% for bundle in wiring.bundles | reverse %}
 {% set summing = gradients and bundle.weights is not none %}
 {% if bundle.function.slope.text != "1" and not summing %}
-        LOOP for (int neuron = {{ bundle.start }}; neuron < {{ bundle.start + bundle.size }}; ++neuron)
+        LOOP for (int neuron = {{ bundle.start }}; neuron < {{ bundle.start + bundle.size }};
+                  ++neuron)
             FOR_ROWS {{ apply_derivative(bundle.function, "neuron") }}
 {% endif %}
 {% if summing %}

@@ -7,7 +7,8 @@
 #define ROWS 8
 #define SLICES (GROUP_SIZE / ROWS)
 // This work-item's row, in a tensor of `features` features.
-#define ELEMENT(tensor, features, feature) AT(tensor, member)[OFFSET(block, features, feature) + lane]
+#define ELEMENT(tensor, features, feature) \
+    AT(tensor, member)[OFFSET(block, features, feature) + lane]
 #define SUM(o) staged[(o) * ROWS + row]
 #define TARGET(o) ELEMENT(targets, OUTPUTS, o)
 #define SET_DELTA(o, value) \

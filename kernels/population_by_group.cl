@@ -52,7 +52,7 @@ KERNEL void population_by_group({{ population_parameters }}, ARRAY(const int, sy
 {{ score(wiring, objectives) }}
 {{ backward(wiring, 8, IN_REGISTERS) }}
 #if !IN_REGISTERS
-                EACH(neuron, INPUTS) staged[(1 + neuron) * PITCH + LANE] = row[neuron];
+                EACH(input, INPUTS) staged[(1 + input) * PITCH + LANE] = row[input];
                 EACH(neuron, NEURONS - INPUTS) {
                     staged[(1 + INPUTS + neuron) * PITCH + LANE] = value[INPUTS + neuron][0];
                     staged[(1 + NEURONS + neuron) * PITCH + LANE] = delta[INPUTS + neuron][0];

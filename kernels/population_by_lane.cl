@@ -45,7 +45,8 @@ KERNEL void population_by_lane({{ population_parameters }}, OUT(partial),
 {% if wiring.delayed %}
                 const vec passed[] = {
 {% for neuron in wiring.delayed %}
-                    {{ "splat(INPUT(%d, 0))" % neuron if neuron < INPUTS else "value[%d][0]" % neuron }},
+                    {{ "splat(INPUT(%d, 0))" % neuron if neuron < INPUTS
+                       else "value[%d][0]" % neuron }},
 {% endfor %}
                 };
                 EACH(d, DELAYED) value[INPUTS + d][0] = passed[d];
@@ -70,7 +71,8 @@ KERNEL void population_by_lane({{ population_parameters }}, OUT(partial),
                 load(TOTAL(i)) * now[SCALE] + (i < DECAYED ? now[DECAY] * w : splat(0.0f));
             vec step = load(ELEMENT(steps, WEIGHTS, i)), sign = load(ELEMENT(signs, WEIGHTS, i));
             store(ELEMENT(best, WEIGHTS, i), better != 0.0f ? w : load(ELEMENT(best, WEIGHTS, i)));
-            store(ELEMENT(weights, WEIGHTS, i), w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));
+            store(ELEMENT(weights, WEIGHTS, i),
+                  w + rprop_move(g, &step, &sign, undoing, RPROP_VALUES));
             store(ELEMENT(steps, WEIGHTS, i), step);
             store(ELEMENT(signs, WEIGHTS, i), sign);
         }

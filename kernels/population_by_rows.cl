@@ -27,7 +27,8 @@ KERNEL void population_by_rows({{ population_parameters }}, {{ restart_parameter
     LOOP for (int i = 0; i < VECTORS * LANES; ++i) {
         const int weight_index = min(i, WEIGHTS - 1);
         OF_WEIGHT(kept, i) = ELEMENT(best, WEIGHTS, weight_index);
-        OF_WEIGHT(weight_of, i) = fresh ? ELEMENT(best, WEIGHTS, weight_index) : ELEMENT(weights, WEIGHTS, weight_index);
+        OF_WEIGHT(weight_of, i) =
+            fresh ? ELEMENT(best, WEIGHTS, weight_index) : ELEMENT(weights, WEIGHTS, weight_index);
         OF_WEIGHT(step, i) = fresh ? first_step : ELEMENT(steps, WEIGHTS, weight_index);
         OF_WEIGHT(sign, i) = fresh ? 0.0f : ELEMENT(signs, WEIGHTS, weight_index);
         OF_WEIGHT(total, i) = ELEMENT(totals, WEIGHTS + 1, weight_index);

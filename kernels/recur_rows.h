@@ -4,10 +4,10 @@
 
 #define SUMS (GATES * UNITS)
 #define THREAD_SUMS CEIL_DIV(SUMS, GROUP_SIZE)
-#define TAKE_ROWS                         \
-    int number = GROUP;                   \
-    TAKE(part, number, LANES / ROWS);     \
-    TAKE(block, number, blocks);          \
+#define TAKE_ROWS                     \
+    int number = GROUP;               \
+    TAKE(part, number, LANES / ROWS); \
+    TAKE(block, number, blocks);      \
     const int member = number, row = THREAD % ROWS, lane = part * ROWS + row
 // A tensor's `feature`, at a step of this work-item's row.
 #define ELEMENT(tensor, features, step, feature) \
@@ -19,10 +19,10 @@
 
 // The including kernel defines WEIGHT(sum, i), the weight of a sum's i-th term.
 #if ON_CHIP
-#define LOAD_WEIGHTS                                                          \
-    float held[THREAD_SUMS][UNITS];                                              \
-    UNROLL for (int k = 0; k < THREAD_SUMS; ++k)                                 \
-        UNROLL for (int i = 0; i < UNITS; ++i)                                \
+#define LOAD_WEIGHTS                             \
+    float held[THREAD_SUMS][UNITS];              \
+    UNROLL for (int k = 0; k < THREAD_SUMS; ++k) \
+        UNROLL for (int i = 0; i < UNITS; ++i)   \
             held[k][i] = WEIGHT(min(THREAD + k * GROUP_SIZE, SUMS - 1), i)
 #define HELD(k, sum, i) held[k][i]
 #define WEIGHT_LOOP UNROLL
@@ -34,7 +34,7 @@
 
 // to[sum] = the sum over i of WEIGHT(sum, i) * from[i], for each row. `from` may depend on `sum`.
 #define MULTIPLY(to, from)                                                    \
-    WEIGHT_LOOP for (int k = 0; k < THREAD_SUMS; ++k) {                          \
+    WEIGHT_LOOP for (int k = 0; k < THREAD_SUMS; ++k) {                       \
         const int sum = THREAD + k * GROUP_SIZE;                              \
         if (sum >= SUMS) continue;                                            \
         float totals[ROWS] = {0.0f};                                          \

@@ -1,5 +1,5 @@
 // A team computes a formula of x, the run-time amount a, a uniform u and a normal n, for a run
-// of elements. An element's numbers depend on the member's key, the purpose, the step and its place.
+// of elements. Their numbers depend on the member's key, the purpose, the step and their places.
 {% include "random.h" %}
 {% include "clock.h" %}
 

@@ -5,7 +5,7 @@
 // A word has a bit for each of 64 rows.
 #define WORD_BLOCKS (64 / LANES)
 
-// Which rows of up to WORD_BLOCKS blocks are not zero. `x` is one input's element in the first block.
+// Which rows of up to WORD_BLOCKS blocks are not zero. `x` points to one input in the first block.
 FUNCTION uwide nonzero_rows(GLOBAL const float *x, int blocks) {
     uwide rows = 0;
     UNROLL for (int b = 0; b < WORD_BLOCKS; ++b)

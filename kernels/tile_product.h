@@ -10,13 +10,13 @@
 // Neighbouring work-items fetch neighbouring addresses, whichever way an operand runs.
 #define OUTER(inwards, f) (inwards ? THREAD / DEPTH + 256 / DEPTH * (f) : THREAD % TILE)
 #define INNER(inwards, f) (inwards ? THREAD % DEPTH : THREAD / TILE + 256 / TILE * (f))
-#define FETCH(k)                                                                                  \
-    UNROLL for (int f = 0; f < FETCHES; ++f) {                                                    \
-        const int a = left_tile * TILE + OUTER(LEFT_RUNS_INWARDS, f);                             \
-        const int b = right_tile * TILE + OUTER(RIGHT_RUNS_INWARDS, f);                           \
+#define FETCH(k)                                                                                   \
+    UNROLL for (int f = 0; f < FETCHES; ++f) {                                                     \
+        const int a = left_tile * TILE + OUTER(LEFT_RUNS_INWARDS, f);                              \
+        const int b = right_tile * TILE + OUTER(RIGHT_RUNS_INWARDS, f);                            \
         const int ka = (k) + INNER(LEFT_RUNS_INWARDS, f), kb = (k) + INNER(RIGHT_RUNS_INWARDS, f); \
-        next_left[f] = LEFT(a, ka);                                                               \
-        next_right[f] = RIGHT(b, kb);                                                             \
+        next_left[f] = LEFT(a, ka);                                                                \
+        next_right[f] = RIGHT(b, kb);                                                              \
     }
     LOCAL_ARRAY float staged[2 * DEPTH * PITCH > 4096 ? 2 * DEPTH * PITCH : 4096];
     LOCAL float *left = staged, *right = staged + DEPTH * PITCH;
@@ -46,11 +46,11 @@
         UNROLL for (int b = 0; b < 4; ++b)
             staged[(slice * TILE + a0 + a) * TILE + b0 + b] = sums[a][b];
     BARRIER();
-    for (int element = THREAD; element < TILE * TILE; element += 256)
-        UNROLL for (int s = 1; s < SLICES; ++s) staged[element] += staged[s * TILE * TILE + element];
+    for (int at = THREAD; at < TILE * TILE; at += 256)
+        UNROLL for (int s = 1; s < SLICES; ++s) staged[at] += staged[s * TILE * TILE + at];
 
 // Visits this work-item's share of the finished tile.
-#define FOR_TILE(a, b, sum)                                                                      \
-    float sum;                                                                                   \
-    for (int element = THREAD, a, b; element < TILE * TILE && (sum = staged[element],                     \
-         a = left_tile * TILE + element / TILE, b = right_tile * TILE + element % TILE, 1); element += 256)
+#define FOR_TILE(a, b, sum)                                            \
+    float sum;                                                         \
+    for (int at = THREAD, a, b; at < TILE * TILE && (sum = staged[at], \
+         a = left_tile * TILE + at / TILE, b = right_tile * TILE + at % TILE, 1); at += 256)
