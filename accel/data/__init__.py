@@ -1,10 +1,10 @@
 """Reading data, and turning it into the numbers that a net takes and back."""
 
-from accel.data.codec import Codec
-from accel.data.columns import Column, Target
 from accel.data.dataset import Dataset
 from accel.data.options import DataWarning, ReadOptions
 from accel.data.output import write_csv
+from accel.data.preprocessing.codec import Codec
+from accel.data.preprocessing.columns import Column, Target
 from accel.data.rows import Rows
 from accel.data.series import Series, read_series
 from accel.data.sources import read, read_for

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from accel.data.arrays import as_array, input_table, target_table
 from accel.data.options import Task
-from accel.data.table import Table
+from accel.data.table import Table, as_array, input_table, target_table
 from accel.errors import DataError
 
 
@@ -58,6 +57,10 @@ class Dataset:
     def has_targets(self) -> bool:
         """Whether the rows can be scored."""
         return self.targets is not None
+
+    def with_task(self, task: Task | None) -> "Dataset":
+        """The same rows with the task that the user asked for, if any."""
+        return replace(self, task=task, task_reason="that was asked for") if task else self
 
     def take(self, index: np.ndarray | slice) -> "Dataset":
         """The rows at `index`."""

@@ -1,15 +1,17 @@
-"""Reading a column of dates."""
+"""A series' dates: parsing them, and finding the regular step between them."""
 
 import re
 import warnings
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from accel.data.cells import fold, spell
 from accel.data.table import Table
+from accel.data.values import canonical, label_text
 from accel.errors import DataError
 
+_DAY = np.timedelta64(1, "D")
 _NAMES = ("date", "year", "yr", "time", "timestamp", "datetime", "month", "day", "period")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b")
 _DATE = re.compile(
@@ -32,8 +34,8 @@ _NUMERIC_FORMS: tuple[tuple[float, float, dict[str, str]], ...] = (
 def holds_dates(table: Table, name: str) -> bool:
     """Whether a column is mostly dates in text, or numbers that its name calls dates."""
     if name not in table.words:
-        return fold(name) in _NAMES and _numeric_form(table, name) is not None
-    sample = [fold(str(label)) for label in table.words[name][:20]]
+        return canonical(name) in _NAMES and _numeric_form(table, name) is not None
+    sample = [canonical(str(label)) for label in table.words[name][:20]]
     return 2 * sum(bool(_DATE.match(text)) for text in sample) > len(sample)
 
 
@@ -44,15 +46,17 @@ def parse_dates(table: Table, name: str, day_first: bool | None) -> list[np.ndar
     labels, codes = table.labels(name)
     if (codes < 0).any():
         raise DataError(f"{table.where(int(codes.argmin()), name)}: the date is missing; add it")
-    texts = [spell(labels[code]) for code in codes]
+    texts = [label_text(labels[code]) for code in codes]
     if name in table.words:
         day_first = _settle_order(table, name, texts, day_first)
         local = [_ZONE.sub(r"\1", text) for text in texts]
-        readings = [_from_text(one, day_first) for one in ([local, texts][: 1 + (local != texts)])]
+        readings = [_from_text(local, day_first)]
+        if local != texts:
+            readings.append(_from_text(texts, day_first))
     else:
         form = _numeric_form(table, name) or {}
-        cells = texts if "format" in form else table.column(name)
-        readings = [pd.to_datetime(cells, errors="coerce", **form).round("ms")]
+        values = texts if "format" in form else table.column(name)
+        readings = [pd.to_datetime(values, errors="coerce", **form).round("ms")]
     if (bad := readings[0].isna()).any():
         row = int(bad.argmax())
         raise DataError(
@@ -66,7 +70,7 @@ def _numeric_form(table: Table, name: str) -> dict[str, str] | None:
     column = column[~np.isnan(column)]
     for low, high, form in _NUMERIC_FORMS:
         fits = len(column) and low <= column.min() and column.max() <= high
-        if fits and (name in table.whole or "unit" in form):
+        if fits and (name in table.integers or "unit" in form):
             return form
     return None
 
@@ -112,3 +116,63 @@ def _first_day(text: str) -> str:
         year, number = quarter[1] or quarter[4], int(quarter[2] or quarter[3])
         return f"{year}-{3 * number - 2:02}-01"
     return f"{text}-1" if re.fullmatch(r"\d{4}-W\d\d", text) else text
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """`step` units from each date to the next."""
+
+    unit: Literal["microseconds", "business days", "months"]
+    step: int
+
+    def following(self, dates: np.ndarray, count: int) -> np.ndarray:
+        """The `count` dates after the last of `dates`."""
+        ahead = self.step * np.arange(1, count + 1)
+        if self.unit == "microseconds":
+            return dates[-1] + ahead.astype("timedelta64[us]")
+        day = dates[-1].astype("datetime64[D]")
+        clock = dates[-1] - day
+        if self.unit == "business days":
+            return np.busday_offset(day, ahead) + clock
+        months = day.astype("datetime64[M]") + ahead
+        wanted = months.astype("datetime64[D]") + _days_into_month(dates).max()
+        ends = (months + 1).astype("datetime64[D]") - _DAY
+        at_end = (_days_into_month(dates + _DAY) == 0).all()
+        return (ends if at_end else np.minimum(wanted, ends)) + clock
+
+
+def find_spacing(dates: np.ndarray) -> tuple[Spacing, int | None]:
+    """The commonest step of two or more rising dates, and the first row that breaks it."""
+    days = dates.astype("datetime64[D]")
+    into_month = _days_into_month(dates)
+    months = dates.astype("datetime64[M]").astype(np.int64)
+    fixed = _commonest("microseconds", dates.astype(np.int64))
+    # Days that differ a little are the first or last business day, or the month's end.
+    same_day = np.ptp(into_month) == 0 or into_month.max() < 4 or into_month.min() > 24
+    if same_day and (np.diff(months) > 0).all():
+        return _commonest("months", months)
+    if fixed[1] is not None and np.is_busday(days).all() and (np.diff(days) >= _DAY).all():
+        business = _commonest("business days", np.busday_count(days[0], days))
+        return business if business[0].step == 1 else fixed
+    return fixed
+
+
+def _days_into_month(dates: np.ndarray) -> np.ndarray:
+    return (dates.astype("datetime64[D]") - dates.astype("datetime64[M]")).astype(np.int64)
+
+
+def _commonest(
+    unit: Literal["microseconds", "business days", "months"], ticks: np.ndarray
+) -> tuple[Spacing, int | None]:
+    steps = np.diff(ticks)
+    distinct, counts = np.unique(steps, return_counts=True)
+    step = int(distinct[counts.argmax()])
+    return Spacing(unit, step), int((steps != step).argmax()) + 1 if len(distinct) > 1 else None
+
+
+def as_text(dates: np.ndarray, like: np.ndarray) -> list[str]:
+    """ISO 8601, as short as holds every one of `dates` and `like`."""
+    both = np.concatenate([dates, like])
+    units = ("Y", "M", "D", "m", "s", "ms", "us")
+    unit = next(u for u in units if (both.astype(f"datetime64[{u}]") == both).all())
+    return [str(date).replace("T", " ") for date in dates.astype(f"datetime64[{unit}]")]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from accel.data.cells import fold, listing
+from accel.data.values import canonical, listing
 from accel.errors import DataError
 
 Task = Literal["classify", "regress"]
@@ -61,7 +61,7 @@ def resolve(wanted: Iterable[str | int], names: Sequence[str], option: str) -> l
 def _resolve(wanted: str, names: Sequence[str], option: str) -> str:
     if wanted in names:
         return wanted
-    alike = [name for name in names if fold(name) == fold(wanted)]
+    alike = [name for name in names if canonical(name) == canonical(wanted)]
     if len(alike) == 1:
         return alike[0]
     if wanted.strip().isdecimal() and 1 <= int(wanted) <= len(names):

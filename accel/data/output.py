@@ -11,11 +11,11 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def write_csv(stream: TextIO, header: Sequence[object], columns: Sequence[Iterable[Any]]) -> None:
     """Write a header and `columns`, each [rows]. Numbers keep every digit that their type holds."""
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_cell, header))
-    writer.writerows(zip(*(map(_cell, column) for column in columns), strict=True))
+    writer.writerow(map(_field, header))
+    writer.writerows(zip(*(map(_field, column) for column in columns), strict=True))
 
 
-def _cell(value: object) -> str:
+def _field(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None or value != value else str(value)
     runs = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))

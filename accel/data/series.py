@@ -7,15 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from accel.data import kinds, matching, roles
-from accel.data.cells import counted, label_number
-from accel.data.codec import Codec
 from accel.data.dataset import Dataset
-from accel.data.dates import holds_dates, parse_dates
+from accel.data.dates import Spacing, as_text, find_spacing, holds_dates, parse_dates
 from accel.data.options import DEFAULTS, ReadOptions, resolve
+from accel.data.preprocessing import kinds, roles
+from accel.data.preprocessing.codec import Codec
 from accel.data.sources import read_file
-from accel.data.spacing import Spacing, as_text, find_spacing
-from accel.data.table import Table, titled
+from accel.data.table import Table, column_title
+from accel.data.values import counted, label_number
 from accel.errors import DataError
 from accel.files import PathLike
 
@@ -126,7 +125,7 @@ def _not_measured(table: Table, names: list[str]) -> dict[str, str]:
 
 
 def _measurements(table: Table, names: tuple[str, ...]) -> Table:
-    picked = matching.pick(table, names)
+    picked = table.select(names)
     values = np.column_stack([picked.numbers(name, "correct it") for name in names])
     numbers = Table(values, names, table.named, origin=table.origin, lines=table.lines)
     numbers.refuse_infinity()
@@ -134,7 +133,7 @@ def _measurements(table: Table, names: tuple[str, ...]) -> Table:
     if (missing := np.isnan(values)).any():
         row, column = divmod(int(missing.argmax()), len(names))
         raise DataError(f"{table.where(row, names[column])}: the value is missing; {remedy}")
-    # With one column, an empty line is an empty cell.
+    # With one column, an empty line is a missing value.
     if len(table.names) == 1 and table.lines is not None and (np.diff(table.lines) > 1).any():
         line = table.lines[(np.diff(table.lines) > 1).argmax()] + 1
         raise DataError(f"{table.origin}, line {line} is empty; {remedy} or remove the line")
@@ -166,5 +165,5 @@ def _irregular(table: Table, name: str, dates: np.ndarray) -> DataError:
     before, date = as_text(dates[row - 1 : row + 1], dates)
     return DataError(
         f"{table.where(row, name)}: {date} {fault} {before};\n"
-        f"{remedy}, or name {titled(name)} in --ignore to take the rows as they come"
+        f"{remedy}, or name {column_title(name)} in --ignore to take the rows as they come"
     )

@@ -1,4 +1,4 @@
-"""DATA, as the commands take it: which reader a source needs."""
+"""Reading a source of data: choosing its reader, and giving its columns their roles."""
 
 import os
 from collections.abc import Sequence
@@ -9,13 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from accel.data import fann, grids, idx, named, pictures, roles
-from accel.data.cells import counted
-from accel.data.codec import Codec
 from accel.data.dataset import Dataset
-from accel.data.npz import read_npz
 from accel.data.options import DEFAULTS, ReadOptions
-from accel.data.streams import open_text, suffix, title
+from accel.data.preprocessing import roles
+from accel.data.preprocessing.codec import Codec
+from accel.data.readers import excel, fann, idx, images, named, parquet, text
+from accel.data.readers.npz import read_npz
+from accel.data.readers.streams import open_text, source_title, suffix
+from accel.data.table import Table
+from accel.data.values import counted
 from accel.errors import DataError
 from accel.files import PathLike
 
@@ -24,18 +26,16 @@ def read(source: PathLike, options: ReadOptions = DEFAULTS) -> Dataset:
     """Training data from a file, a folder, a data set's name, or `-` for standard input."""
     source = os.fspath(source)
     if files := _idx_files(source, ("train", "test")):
-        found: Dataset | grids.Grid = idx.read_training(files, options.labelled)
+        found: Dataset | tuple[Table, list[str]] = idx.read_training(files, options.labelled)
     elif os.path.isdir(source) and not _is_name(source):
-        found = pictures.read_training(Path(source), options.labelled)
+        found = images.read_training(Path(source), options.labelled)
     else:
         found = read_file(source, options, classes=options.task != "regress")
     if isinstance(found, Dataset):
         dataset = _without_columns(found, source, options)
     else:
         dataset = roles.for_training(found[0], options, found[1])
-    if options.task:
-        dataset = replace(dataset, task=options.task, task_reason="that was asked for")
-    return _checked(dataset, source, options.labelled)
+    return _checked(dataset.with_task(options.task), source, options.labelled)
 
 
 def read_for(
@@ -48,13 +48,13 @@ def read_for(
     names = [os.fspath(source) for source in sources]
     paths = [Path(name) for name in names]
     need_targets = need_targets and bool(codec.targets)
-    if not paths or (len(paths) > 1 and not all(map(pictures.is_picture, paths))):
+    if not paths or (len(paths) > 1 and not all(map(images.is_image, paths))):
         raise DataError("give one source of data; only image files may be several")
     source = names[0]
     if files := _idx_files(source, ("test",)):
         dataset = idx.read_test(files, need_targets)
-    elif pictures.is_picture(paths[0]) or (paths[0].is_dir() and not _is_name(source)):
-        dataset = _in_range(pictures.read_like(paths, codec.image_shape, need_targets), codec)
+    elif images.is_image(paths[0]) or (paths[0].is_dir() and not _is_name(source)):
+        dataset = _in_range(images.read_like(paths, codec.image_shape, need_targets), codec)
     else:
         classes = any(target.kind == "class" for target in codec.targets)
         found = read_file(source, options, classes, partial(roles.header_rule, codec))
@@ -66,23 +66,25 @@ def read_for(
 
 
 def read_file(
-    source: str, options: ReadOptions, classes: bool = True, rule: grids.HeaderRule | None = None
-) -> Dataset | grids.Grid:
-    """A data set if the format gives the columns their roles, else a table."""
+    source: str, options: ReadOptions, classes: bool = True, rule: text.HeaderRule | None = None
+) -> Dataset | tuple[Table, list[str]]:
+    """A data set if the format gives the columns their roles, else a table and notes on it."""
     ending = suffix(source)
     if _is_name(source):
         return named.read_digits() if source == "digits" else (named.bundled_table(source), [])
     _refuse_unreadable(source)
     if ending == ".npz":
         return read_npz(source, classes)
-    if ending in grids.EXCEL + grids.PARQUET:
-        return grids.read_binary(source, options, rule)
+    if ending in excel.ENDINGS:
+        return excel.read_excel(source, options, rule)
+    if ending in parquet.ENDINGS:
+        return parquet.read_parquet(source), []
     with open_text(source, options.encoding) as stream:
-        head = list(islice(stream, grids.HEAD_ROWS))
+        head = list(islice(stream, text.HEAD_ROWS))
         lines = chain(head, stream)
         if not options.separator and fann.is_fann(head, ending):
-            return fann.with_coded_targets(*fann.read_arrays(lines, title(source)), classes)
-        return grids.read_text(lines, title(source), options, rule)
+            return fann.with_coded_targets(*fann.read_arrays(lines, source_title(source)), classes)
+        return text.read_text(lines, source_title(source), options, rule)
 
 
 def _is_name(source: str) -> bool:
@@ -104,7 +106,7 @@ def _refuse_unreadable(source: str) -> None:
     if source != "-" and not os.path.exists(source):
         names = ", ".join([*named.BUNDLED, *named.DOWNLOADS])
         raise DataError(f"there is no file or folder {source!r}; give one, or one of {names}")
-    if idx.is_idx_name(path) or pictures.is_picture(path):
+    if idx.is_idx_name(path) or images.is_image(path):
         raise DataError(f"{source} is one file of a set of images; give the set's folder")
     if suffix(source) in (".xls", ".ods", ".npy", ".json", ".jsonl", ".zip", ".safetensors"):
         raise DataError(
@@ -114,17 +116,19 @@ def _refuse_unreadable(source: str) -> None:
 
 def _without_columns(dataset: Dataset, source: str, options: ReadOptions) -> Dataset:
     """Refuses the options that only a table's columns can honour."""
-    given = {"--target": options.labelled and options.target, "--weight": options.weight}
+    table_options = {"--target": options.labelled and options.target, "--weight": options.weight}
     if dataset.images:
-        given |= {"--ignore": options.ignore, "--categorical": options.categorical}
-    for option, value in given.items():
+        table_options |= {"--ignore": options.ignore, "--categorical": options.categorical}
+    for option, value in table_options.items():
         if value:
-            raise DataError(f"{option} is for tables, and {title(source)} is not one; leave it out")
+            raise DataError(
+                f"{option} is for tables, and {source_title(source)} is not one; leave it out"
+            )
     return dataset
 
 
 def _in_range(dataset: Dataset, codec: Codec) -> Dataset:
-    """Picture files run from 0 to 255, whatever the range of the training pixels was."""
+    """Image files run from 0 to 255, whatever the range of the training pixels was."""
     if codec.pixel_scale == 255:
         return dataset
     pixels = dataset.inputs.values * np.float32(codec.pixel_scale / 255)
@@ -135,12 +139,12 @@ def _checked(dataset: Dataset, source: str, need_targets: bool) -> Dataset:
     if dataset.targets is None:
         if need_targets:
             raise DataError(
-                f"{title(source)} has no targets; give a table with the target column, "
+                f"{source_title(source)} has no targets; give a table with the target column, "
                 "an .npz with y, or images in a subfolder for each class"
             )
     elif need_targets and (blank := int(np.isnan(dataset.targets.values).all(axis=1).sum())):
         if blank == len(dataset):
-            raise DataError(f"every target in {title(source)} is missing; check --target")
+            raise DataError(f"every target in {source_title(source)} is missing; check --target")
         dataset.notes.append(
             f"no target in {counted(blank, 'row')}: kept, but not learnt or scored"
         )

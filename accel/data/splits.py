@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from accel.data.cells import Label, listing
-from accel.data.codec import Codec
 from accel.data.dataset import Dataset
-from accel.data.kinds import guess_task
-from accel.data.matching import places
+from accel.data.preprocessing.codec import Codec
+from accel.data.preprocessing.kinds import guess_task
 from accel.data.rows import Rows
+from accel.data.values import Label, listing, match_labels
 from accel.errors import DataError
 
 
@@ -68,7 +67,7 @@ def class_weights(rows: Rows, codec: Codec, spec: str | Mapping[Label, float] | 
     members = np.nan_to_num(rows.y)
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight.astype(np.float64)
     if isinstance(spec, Mapping):
-        factors = _given_factors(spec, codec.targets[0].classes)
+        factors = _factors_by_label(spec, codec.targets[0].classes)
     elif spec == "balanced":
         totals = np.bincount(members.argmax(axis=1), weight * members.any(axis=1), codec.outputs)
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf)
@@ -78,9 +77,9 @@ def class_weights(rows: Rows, codec: Codec, spec: str | Mapping[Label, float] | 
     return replace(rows, weight=weight.astype(np.float32))
 
 
-def _given_factors(spec: Mapping[Label, float], classes: tuple[Label, ...]) -> np.ndarray:
+def _factors_by_label(spec: Mapping[Label, float], classes: tuple[Label, ...]) -> np.ndarray:
     factors = np.ones(len(classes))
-    for (label, factor), place in zip(spec.items(), places(spec, classes), strict=True):
+    for (label, factor), place in zip(spec.items(), match_labels(spec, classes), strict=True):
         if place < 0:
             raise DataError(f"there is no class {label!r} to weigh; choose from {listing(classes)}")
         if not 0 <= factor < np.inf:

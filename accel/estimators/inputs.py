@@ -15,8 +15,8 @@ from sklearn.utils.validation import (
 
 from accel.backends.choice import select_device
 from accel.data import Rows
-from accel.data.cells import listing
 from accel.data.rows import on_gpu, on_host
+from accel.data.values import listing
 from accel.errors import DataError
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from accel.data import Codec, Column, Target
-from accel.data.cells import Label
+from accel.data.values import Label
 from accel.families.series.model import SeriesModel
 from accel.models.model import Model
 

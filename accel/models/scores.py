@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from accel.data.columns import Target
+from accel.data import Target
 from accel.data.rows import Rows
 from accel.graph.loader import step_weights
 from accel.ops.costs import Head, Loss, cost_of, head_losses

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from accel.data import Codec, Column, Rows, Target
-from accel.data.cells import listing
+from accel.data.values import listing
 from accel.errors import DataError
 
 MAX_LINE_CHARACTERS = 1 << 24

@@ -13,7 +13,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from accel.data import Codec, named, read, read_for
+from accel.data import Codec, read, read_for
+from accel.data.readers import named
 from accel.errors import DataError
 
 IMAGES = np.arange(4 * 3 * 2, dtype=np.uint8).reshape(4, 3, 2)

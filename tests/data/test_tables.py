@@ -71,7 +71,7 @@ def test_other_formats_read_as_the_csv(saved, tmp_path, monkeypatch):
         (BODY.replace("1004.25", "oops"), "line 3, column 2: 'oops'"),
         (BODY.replace("1000.25", "oops"), "line 1, column 2.*--no-header"),
         (CLEAN.replace("1004.25", "-inf"), "line 4, column 'b': infinity"),
-        (CLEAN.replace("1004.25,", ""), "line 4: 3 cells"),
+        (CLEAN.replace("1004.25,", ""), "line 4: 3 fields"),
         (CLEAN.replace(".25", " kg"), "line 2, column 'b': '1000 kg'"),
         (CLEAN.replace("ant", '"ant', 1), "line 3.*quotation"),
         (CLEAN + "Total,1,,\n", "line 14.*totals"),

@@ -36,14 +36,14 @@ def read_arrays(lines: Iterable[str], name: str) -> tuple[np.ndarray, np.ndarray
         raise DataError(f"{name}: a FANN file opens with its rows, inputs and outputs, all above 0")
     values = array("d")
     for number, line in filled:
-        cells, done = line.split(), len(values) % (inputs + outputs)
+        fields, done = line.split(), len(values) % (inputs + outputs)
         wanted = outputs if done else inputs
-        if len(cells) != wanted and (done or len(cells) != inputs + outputs):
+        if len(fields) != wanted and (done or len(fields) != inputs + outputs):
             raise DataError(
-                f"{name}, line {number}: {len(cells)} values, where the first line promises "
+                f"{name}, line {number}: {len(fields)} values, where the first line promises "
                 f"{wanted} {'outputs' if done else 'inputs'}; correct one of them"
             )
-        values.extend(_numbers(cells, f"{name}, line {number}"))
+        values.extend(_numbers(fields, f"{name}, line {number}"))
     if len(values) != rows * (inputs + outputs):
         raise DataError(
             f"{name} promises {rows:,} rows and holds {len(values) / (inputs + outputs):g}; "
@@ -53,15 +53,15 @@ def read_arrays(lines: Iterable[str], name: str) -> tuple[np.ndarray, np.ndarray
     return both[:, :inputs], both[:, inputs:]
 
 
-def _numbers(cells: list[str], where: str) -> Iterable[float]:
-    for column, cell in enumerate(cells, 1):
+def _numbers(fields: list[str], where: str) -> Iterable[float]:
+    for column, field in enumerate(fields, 1):
         try:
-            number = float(cell)
+            number = float(field)
         except ValueError:
             number = np.inf
         if abs(number) == np.inf:
             raise DataError(
-                f"{where}, column {column}: {cell[:40]!r} is not a finite number; correct it"
+                f"{where}, column {column}: {field[:40]!r} is not a finite number; correct it"
             )
         yield number
 

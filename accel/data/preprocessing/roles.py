@@ -1,16 +1,17 @@
 """Giving a table's columns their roles: input, target, weight or left out."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from accel.data import kinds, matching
-from accel.data.cells import MISSING, fold, listing, to_number
-from accel.data.codec import Codec
 from accel.data.dataset import Dataset, row_weights
 from accel.data.options import ReadOptions, resolve
-from accel.data.table import Table, titled
+from accel.data.preprocessing import kinds
+from accel.data.preprocessing.codec import Codec
+from accel.data.table import Table, column_title
+from accel.data.values import MISSING, canonical, listing, to_number
 from accel.errors import DataError
 
 
@@ -19,12 +20,12 @@ def for_training(table: Table, options: ReadOptions, notes: list[str]) -> Datase
     table = _without_empty_tail(table, notes)
     names = table.names
     left_out = dict.fromkeys(resolve(options.ignore, names, "--ignore"), "--ignore")
-    weights = resolve([options.weight] if options.weight else [], names, "--weight")
+    weights = _weight_column(options, names)
     left_out |= dict.fromkeys(weights, "the row weights")
     targets = resolve(options.target, names, "--target")
     if both := [name for name in targets if name in left_out and options.labelled]:
         raise DataError(
-            f"{titled(both[0])} is in both --target and --ignore or --weight; choose one"
+            f"{column_title(both[0])} is in both --target and --ignore or --weight; choose one"
         )
     if not options.labelled:
         left_out, targets = left_out | dict.fromkeys(targets, "--target"), []
@@ -58,23 +59,23 @@ def for_codec(
     if codec.image_shape:
         return Dataset(table, notes=notes)
     table = codec.name_columns(_without_trailing(table, codec), with_targets=True)
-    matching.pick(table, codec.input_names + (codec.target_names if need_targets else ()))
+    table.require(codec.input_names + (codec.target_names if need_targets else ()))
     has_targets = all(name in table.position for name in codec.target_names)
     targets = list(codec.target_names) if has_targets else []
-    asked = (
-        resolve([options.weight], codec.layout or table.names, "--weight") if options.weight else []
-    )
-    weights = [name for name in asked if name in table.position]
+    weights = _weight_column(options, codec.layout or table.names)
+    weights = [name for name in weights if name in table.position]
     return _assemble(table, list(codec.input_names), targets, weights, notes)
 
 
 def header_rule(codec: Codec, first: list[str], decimal: str) -> bool | None:
     """Whether `first` is a header, from the names and kinds that the model knows."""
-    values = {fold(str(label)) for column in codec.columns for label in column.categories}
-    values |= {fold(str(label)) for t in codec.targets for label in t.classes + t.words}
-    filled = [cell for cell in map(fold, first) if cell not in MISSING]
-    words = [cell for cell in filled if to_number(cell, decimal) is None and cell not in values]
-    names = {fold(name) for name in (*codec.layout, *codec.input_names)} if codec.named else set()
+    values = {canonical(str(label)) for column in codec.columns for label in column.categories}
+    values |= {canonical(str(label)) for t in codec.targets for label in t.classes + t.words}
+    filled = [field for field in map(canonical, first) if field not in MISSING]
+    words = [field for field in filled if to_number(field, decimal) is None and field not in values]
+    names = (
+        {canonical(name) for name in (*codec.layout, *codec.input_names)} if codec.named else set()
+    )
     if names & set(words) or (names and names >= set(filled) and len(filled) > 1):
         return True
     if len(words) < len(filled) or not filled:
@@ -97,6 +98,10 @@ def _assemble(
     if y is not None:
         y.refuse_infinity()
     return Dataset(x, y, _weights(table, weights[0]) if weights else None, notes=notes)
+
+
+def _weight_column(options: ReadOptions, names: Sequence[str]) -> list[str]:
+    return resolve([options.weight], names, "--weight") if options.weight else []
 
 
 def _weights(table: Table, name: str) -> np.ndarray:
@@ -128,11 +133,12 @@ def _useless(table: Table, inputs: list[str]) -> dict[str, str]:
     for name in inputs:
         if np.isnan(table.column(name)).all():
             reasons[name] = "empty"
-        elif name not in table.declared:
-            why = kinds.identifier_words(table, name) or kinds.identifier_numbers(
-                table, name, alone
-            )
-            reasons |= {name: why} if why else {}
+        elif name in table.declared:
+            continue
+        elif why := kinds.identifier_words(table, name) or kinds.identifier_numbers(
+            table, name, alone
+        ):
+            reasons[name] = why
     return reasons
 
 
@@ -147,7 +153,7 @@ def _merge_spellings(table: Table, names: list[str], notes: list[str]) -> Table:
         codes = column[present].astype(np.intp)
         groups = defaultdict(list)
         for index in np.argsort(-np.bincount(codes, minlength=len(labels)), kind="stable"):
-            key = fold(str(labels[index])).removesuffix(".")
+            key = canonical(str(labels[index])).removesuffix(".")
             groups[key if len(key) > 2 or key == "no" else labels[index]].append(index)
         if merged := [group for group in groups.values() if len(group) > 1]:
             commonest = np.arange(len(labels))
@@ -157,5 +163,5 @@ def _merge_spellings(table: Table, names: list[str], notes: list[str]) -> Table:
             values[present, table.position[name]] = commonest[codes]
             table = replace(table, values=values)
             pairs = listing((f"{labels[g[1]]!r} as {labels[g[0]]!r}" for g in merged), 3)
-            notes.append(f"{titled(name)}: read {pairs}; --categorical keeps them apart")
+            notes.append(f"{column_title(name)}: read {pairs}; --categorical keeps them apart")
     return table

@@ -10,30 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from accel.data.arrays import target_table
-from accel.data.cells import counted, listing
 from accel.data.dataset import Dataset
-from accel.data.streams import MAX_BYTES
-from accel.data.table import Table
+from accel.data.readers.streams import MAX_BYTES
+from accel.data.table import Table, target_table
+from accel.data.values import counted, listing
 from accel.errors import DataError
 
-ENDINGS = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-    ".pbm",
-}
+ENDINGS = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+ENDINGS |= {".pgm", ".ppm", ".pbm"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def is_picture(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     """Whether a file is named as an image."""
     return path.suffix.lower() in ENDINGS and not path.is_dir()
 
@@ -81,17 +69,17 @@ def _list(folder: Path, labelled: bool) -> tuple[list[Path], list[str] | None, l
     # rglob does not enter linked folders, and classes are often links.
     found = [p for top in folder.iterdir() for p in (top.rglob("*") if top.is_dir() else [top])]
     found = [p for p in found if p.is_file() and not any(map(_hidden, p.relative_to(folder).parts))]
-    files = sorted(filter(is_picture, found))
+    files = sorted(filter(is_image, found))
     if not files:
         raise DataError(f"{folder} holds no IDX files and no images; give a table by its file name")
-    others = sorted(path.name for path in found if not is_picture(path))
+    others = sorted(path.name for path in found if not is_image(path))
     notes = [f"skipped, not images: {listing(others, 4)}"] if others else []
-    loose = [path for path in files if path.parent == folder]
-    if loose and labelled:
+    unsorted = [path for path in files if path.parent == folder]
+    if unsorted and labelled:
         raise DataError(
-            f"{loose[0]} has no class; put each image in a subfolder named for its class"
+            f"{unsorted[0]} has no class; put each image in a subfolder named for its class"
         )
-    return files, None if loose else [path.relative_to(folder).parts[0] for path in files], notes
+    return files, None if unsorted else [path.relative_to(folder).parts[0] for path in files], notes
 
 
 @contextmanager

@@ -4,17 +4,17 @@ import re
 
 import numpy as np
 
-from accel.data.cells import fold, label_number
 from accel.data.dataset import Dataset
 from accel.data.options import Task
-from accel.data.table import Table, titled
+from accel.data.table import Table, column_title
+from accel.data.values import canonical, label_number
 from accel.errors import DataError
 
 MAX_CATEGORIES = 1000
 MAX_GUESSED_CLASSES = 20
 _MAX_MIXED_CATEGORIES = 12
 _IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?id|index|idx|row|row[ _]?(no|number)|no\.?|#|unnamed: 0")
-_DRESSED_NUMBER = re.compile(
+_NUMBER_WITH_UNIT = re.compile(
     r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,]*( ?[%$€£°]\w?| [^\W\d][^\s\d]{0,5}|[kcm]?[gml]|[-)])?"
 )
 
@@ -31,10 +31,10 @@ def refuse_stray_words(table: Table, name: str) -> None:
     few = len(labels) <= _MAX_MIXED_CATEGORIES
     recurs = counts[is_word].max() >= max(2, 0.03 * counts.sum())
     stray = 2 * counts[is_word].sum() < counts.sum() and not (few and recurs)
-    dressed = not (few and counts.min() > 1) and all(
-        _DRESSED_NUMBER.fullmatch(fold(str(label))) for label in labels
+    has_units = not (few and counts.min() > 1) and all(
+        _NUMBER_WITH_UNIT.fullmatch(canonical(str(label))) for label in labels
     )
-    if stray or dressed:
+    if stray or has_units:
         table.numbers(name, "correct it, or name the column in --categorical or --ignore")
 
 
@@ -57,11 +57,11 @@ def identifier_numbers(table: Table, name: str, alone: bool) -> str | None:
     Unless its name says otherwise, a counter that is the only input, or is not the first
     column, may be the x of a curve.
     """
-    if name in table.words or name not in table.whole or len(table) < 3:
+    if name in table.words or name not in table.integers or len(table) < 3:
         return None
     column = table.column(name)
-    is_called_so = bool(_IDENTIFIER_NAME.fullmatch(fold(name)))
-    leads = name == table.names[0] and len(table) >= 10 and fold(name) not in ("x", "t", "x1")
+    is_called_so = bool(_IDENTIFIER_NAME.fullmatch(canonical(name)))
+    leads = name == table.names[0] and len(table) >= 10 and canonical(name) not in ("x", "t", "x1")
     if not (is_called_so or (leads and not alone)):
         return None
     distinct = np.unique(column)
@@ -83,8 +83,8 @@ def guess_task(dataset: Dataset, name: str) -> tuple[Task, str]:
     distinct = np.unique(column)
     if (distinct != np.round(distinct)).any():
         return "regress", "it has fractions"
-    most = MAX_CATEGORIES if dataset.images else MAX_GUESSED_CLASSES
-    if len(distinct) == 2 or 2 < len(distinct) <= min(most, len(column) / 2):
+    max_classes = MAX_CATEGORIES if dataset.images else MAX_GUESSED_CLASSES
+    if len(distinct) == 2 or 2 < len(distinct) <= min(max_classes, len(column) / 2):
         return "classify", f"it has only {len(distinct)} different whole numbers"
     return "regress", f"it has {len(distinct):,} different numbers in {len(column):,} rows"
 
@@ -93,6 +93,6 @@ def refuse_too_many(name: str, count: int, remedy: str) -> None:
     """One-hot coding is dense, so its width is limited."""
     if count > MAX_CATEGORIES:
         raise DataError(
-            f"{titled(name)} has {count:,} different values, and the limit is "
+            f"{column_title(name)} has {count:,} different values, and the limit is "
             f"{MAX_CATEGORIES:,}; {remedy}"
         )

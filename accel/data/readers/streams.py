@@ -14,7 +14,7 @@ from accel.errors import DataError
 MAX_BYTES = 1 << 34
 
 
-def title(source: str) -> str:
+def source_title(source: str) -> str:
     """A source as messages call it."""
     return "standard input" if source == "-" else source
 
@@ -52,7 +52,7 @@ def open_text(source: str, encoding: str) -> Iterator[IO[str]]:
             yield text
         except UnicodeError as error:
             raise DataError(
-                f"{title(source)} is not {encoding.removesuffix('-sig').upper()} text; "
+                f"{source_title(source)} is not {encoding.removesuffix('-sig').upper()} text; "
                 "save it as CSV in UTF-8, or give --encoding (such as cp1252 or utf-16)"
             ) from error
 

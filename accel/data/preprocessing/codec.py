@@ -1,21 +1,34 @@
 """The coding of a model's inputs and targets, which is saved with its weights."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from accel.data import decoding, describing, encoding, fitting, kinds, matching
-from accel.data.arrays import as_array, input_table
-from accel.data.cells import Label, counted
-from accel.data.columns import Column, Target, check_scaling
 from accel.data.dataset import Dataset
 from accel.data.options import DEFAULTS, ReadOptions, resolve
+from accel.data.preprocessing import kinds
+from accel.data.preprocessing.columns import (
+    Column,
+    Target,
+    check_scaling,
+    decode_columns,
+    encode_columns,
+    encode_targets,
+    fit_columns,
+    fit_target,
+)
+from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale
 from accel.data.rows import Rows
-from accel.data.table import Table, numbered
+from accel.data.table import Table, as_array, input_table, numbered
+from accel.data.values import Label, canonical, counted, listing
 from accel.errors import DataError
+
+_MAX_LINES = 16
+"""The most lines that `describe` spends on each of inputs, unused columns and targets."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Codec:
         targets, reasons = tuple(t for t, _ in fitted), tuple(r for _, r in fitted)
         table = dataset.inputs
         if dataset.images:
-            scale = fitting.pixel_scale(table.values)
+            scale = fit_pixel_scale(table.values)
             return cls((), targets, table.values.shape[1:], scale, reasons=reasons)
         layout = dataset.layout or table.names
         categorical = {*resolve(options.categorical, layout, "--categorical"), *table.declared}
@@ -68,7 +81,7 @@ class Codec:
         if not used:
             why = "; ".join(f"{name}: {reason}" for name, reason in left_out.items())
             raise DataError(f"no input column is left ({why}); keep one with --categorical")
-        columns = fitting.fit_columns(table.select(used), categorical)
+        columns = fit_columns(table.select(used), categorical)
         return cls(columns, targets, (), 1.0, table.named, layout, left_out, reasons)
 
     @classmethod
@@ -91,9 +104,9 @@ class Codec:
 
     def to_json(self) -> dict[str, Any]:
         """Plain values for `json.dumps`."""
-        return _plain(self) | {
-            "columns": [_plain(column) for column in self.columns],
-            "targets": [_plain(target) for target in self.targets],
+        return _as_json(self) | {
+            "columns": [_as_json(column) for column in self.columns],
+            "targets": [_as_json(target) for target in self.targets],
             "left_out": [list(pair) for pair in self.left_out.items()],
         }
 
@@ -101,9 +114,9 @@ class Codec:
     def from_json(cls, obj: Any) -> "Codec":
         """The inverse of `to_json`."""
         try:
-            values = _fields(obj, cls)
-            values["columns"] = tuple(Column(**_fields(one, Column)) for one in obj["columns"])
-            values["targets"] = tuple(Target(**_fields(one, Target)) for one in obj["targets"])
+            values = _from_json(obj, cls)
+            values["columns"] = tuple(Column(**_from_json(one, Column)) for one in obj["columns"])
+            values["targets"] = tuple(Target(**_from_json(one, Target)) for one in obj["targets"])
             values["left_out"] = {str(name): str(reason) for name, reason in obj["left_out"]}
             return cls(**values)
         except (TypeError, ValueError, OverflowError) as error:
@@ -133,22 +146,23 @@ class Codec:
 
     def describe(self) -> list[str]:
         """How each column is read, what is left out, and the task."""
-        lines = describing.describe_columns(self.columns)
+        lines = _describe_columns(self.columns)
         if self.image_shape:
             shape = "x".join(map(str, self.image_shape))
             lines.append(f"images of {shape}, pixels divided by {self.pixel_scale:g}")
         left_out = [f"{name}: left out ({reason})" for name, reason in self.left_out.items()]
-        if len(left_out) > 16:
-            left_out[16:] = [f"and {counted(len(left_out) - 16, 'more column')} left out"]
-        return lines + left_out + describing.describe_targets(self.targets, self.reasons)
+        if len(left_out) > _MAX_LINES:
+            rest = counted(len(left_out) - _MAX_LINES, "more column")
+            left_out[_MAX_LINES:] = [f"and {rest} left out"]
+        return lines + left_out + _describe_targets(self.targets, self.reasons)
 
     def encode(self, dataset: Dataset) -> Rows:
         """The rows as numbers. A class that training never saw is refused."""
         y = None
         if self.targets and (table := dataset.targets) is not None:
             if set(table.names) != set(self.target_names):
-                table = matching.by_position(table, [self.target_names])
-            y = encoding.encode_targets(table, self.targets)
+                table = _match_by_position(table, [self.target_names])
+            y = encode_targets(table, self.targets)
         weight = None if dataset.weight is None else dataset.weight.astype(np.float32)
         return Rows(self.encode_inputs(dataset), y, weight)
 
@@ -156,26 +170,26 @@ class Codec:
         """[rows, *input_shape]: float32, or uint8 for pixels that the device divides by 255."""
         if self.image_shape:
             pixels = _pixels(x.inputs) if isinstance(x, Dataset) else as_array(x)
-            return encoding.encode_pixels(pixels, self.image_shape, self.pixel_scale)
+            return encode_pixels(pixels, self.image_shape, self.pixel_scale)
         table = x.inputs if isinstance(x, Dataset) else input_table(self._as_rows(x))
         if table.values.ndim > 2:
             width = math.prod(table.values.shape[1:])
             table = Table(table.values.reshape(len(table), width), numbered(width))
         if table.names != self.input_names:
-            table = matching.pick(self.name_columns(table), self.input_names)
-        return encoding.encode_columns(table, self.columns)
+            table = self.name_columns(table).select(self.input_names)
+        return encode_columns(table, self.columns)
 
     def name_columns(self, table: Table, with_targets: bool = False) -> Table:
         """`table` with its columns called as in training, by name or else by position."""
         inputs, targets = self.input_names, self.target_names
         if table.named and (self.named or set(inputs) <= set(table.names)):
-            return matching.by_name(table, inputs + targets)
+            return _match_by_name(table, inputs + targets)
         layout = self.layout or inputs
         layouts = [tuple(n for n in layout if n in inputs or n not in targets), inputs]
         if with_targets:
-            whole = layout + tuple(name for name in targets if name not in layout)
-            layouts = [whole, *layouts, tuple(n for n in whole if n not in self.left_out)]
-        return matching.by_position(table, layouts)
+            full = layout + tuple(name for name in targets if name not in layout)
+            layouts = [full, *layouts, tuple(n for n in full if n not in self.left_out)]
+        return _match_by_position(table, layouts)
 
     def _as_rows(self, x: Any) -> Any:
         if hasattr(x, "columns"):
@@ -192,19 +206,20 @@ class Codec:
         """[rows, outputs] in the user's labels and units: [rows], or [rows, targets] if several."""
         if not self.targets:
             raise DataError("this model has no targets to predict; it reconstructs its inputs")
-        decoded = decoding.decode_targets(np.asarray(outputs), self.targets)
+        decoded = decode_columns(np.asarray(outputs), self.targets)
         return decoded[:, 0] if len(self.targets) == 1 else decoded
 
     def decode_inputs(self, x: np.ndarray) -> np.ndarray:
         """Encoded inputs in the user's units: [rows, columns], or [rows, *image_shape]."""
         x = np.asarray(x)
         if not self.image_shape:
-            return decoding.decode_columns(x, self.columns)
+            return decode_columns(x, self.columns)
         images = x.reshape(-1, *self.image_shape)
         return images if x.dtype == np.uint8 else images * self.pixel_scale
 
 
 def _pixels(table: Table) -> np.ndarray:
+    """A table's values as pixels. A word among them is refused."""
     for name in table.words:
         table.numbers(name)
     return table.values
@@ -214,10 +229,7 @@ def _fit_targets(dataset: Dataset, options: ReadOptions) -> list[tuple[Target, s
     if dataset.targets is None or not options.labelled:
         return []
     dataset.targets.refuse_infinity()
-    if options.task:
-        dataset = replace(dataset, task=options.task, task_reason="that was asked for")
-    assert dataset.targets is not None
-    return [fitting.fit_target(dataset, name) for name in dataset.targets.names]
+    return [fit_target(dataset.with_task(options.task), name) for name in dataset.targets.names]
 
 
 def _left_out(dataset: Dataset, options: ReadOptions, categorical: set[str]) -> dict[str, str]:
@@ -232,11 +244,11 @@ def _left_out(dataset: Dataset, options: ReadOptions, categorical: set[str]) -> 
     return left_out
 
 
-def _plain(part: Any) -> dict[str, Any]:
+def _as_json(part: Any) -> dict[str, Any]:
     return {key: list(v) if isinstance(v, tuple) else v for key, v in vars(part).items()}
 
 
-def _fields(obj: Any, kind: Any) -> dict[str, Any]:
+def _from_json(obj: Any, kind: Any) -> dict[str, Any]:
     """The arguments of the dataclass `kind`, all of them: a default would be a wrong scale."""
     expected = kind.__dataclass_fields__
     if not isinstance(obj, dict) or obj.keys() != expected.keys():
@@ -245,3 +257,61 @@ def _fields(obj: Any, kind: Any) -> dict[str, Any]:
         if isinstance(expected[key].default, tuple) and not isinstance(value, list):
             raise ValueError(f"{key} must be a list")
     return {key: tuple(v) if isinstance(v, list) else v for key, v in obj.items()}
+
+
+def _match_by_name(table: Table, wanted: Sequence[str]) -> Table:
+    """`table`, with names that differ from `wanted` only in case or spacing set right."""
+    absent = {canonical(name): name for name in wanted if name not in table.position}
+    exact = set(wanted)
+    return table.rename([n if n in exact else absent.pop(canonical(n), n) for n in table.names])
+
+
+def _match_by_position(table: Table, layouts: Sequence[Sequence[str]]) -> Table:
+    """`table` under the first list of names that has its width."""
+    for names in layouts:
+        if len(names) == len(table.names):
+            return table.rename(names)
+    widths = " or ".join(str(width) for width in sorted({len(names) for names in layouts}))
+    raise DataError(
+        f"{table.origin or 'the data'} has {counted(len(table.names), 'column')}, but the model "
+        f"takes {widths}; give them as in training: {listing(layouts[0])}"
+    )
+
+
+def _describe_columns(columns: Sequence[Column]) -> list[str]:
+    """A line for each column, or for each kind when there are many."""
+    if len(columns) <= _MAX_LINES:
+        return [f"{column.name}: {_reading(column, in_full=True)}" for column in columns]
+    groups = defaultdict(list)
+    for column in columns:
+        groups[_reading(column, in_full=False)].append(column.name)
+    return [
+        f"{counted(len(names), 'column')} ({listing(names, 4)}): {reading}"
+        for reading, names in groups.items()
+    ]
+
+
+def _reading(column: Column, in_full: bool) -> str:
+    text = {
+        "number": "numbers",
+        "word": "words, coded as one number",
+        "constant": "constant, so it has no effect",
+        "category": "categories",
+    }[column.kind]
+    if in_full and column.categories:
+        text += f" ({listing(column.categories)})"
+    return text + (", some missing" if column.indicator else "")
+
+
+def _describe_targets(targets: Sequence[Target], reasons: Sequence[str]) -> list[str]:
+    """A line for each target, with the task and the reason for it."""
+    lines = []
+    for index, target in enumerate(targets[:_MAX_LINES]):
+        task = "regress"
+        if target.kind == "class":
+            task = f"classify into {target.size} classes ({listing(target.classes, 10)})"
+        because = f", because {reasons[index]}" if index < len(reasons) else ""
+        lines.append(f"target {target.name}: {task}{because}")
+    if len(targets) > _MAX_LINES:
+        lines.append(f"and {counted(len(targets) - _MAX_LINES, 'more target')}")
+    return lines

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from accel.data.dataset import Dataset
-from accel.data.streams import open_bytes, read_promised
+from accel.data.readers.streams import open_bytes, read_promised
 from accel.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from accel.data.dataset import Dataset
-from accel.data.idx import Files
-from accel.data.streams import open_bytes
+from accel.data.readers.idx import Files
+from accel.data.readers.streams import open_bytes
 from accel.data.table import Table
 from accel.errors import DataError
 from accel.files import cache_folder, replacing

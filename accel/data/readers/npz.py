@@ -8,10 +8,10 @@ from tokenize import TokenError
 
 import numpy as np
 
-from accel.data.cells import listing
 from accel.data.dataset import Dataset
-from accel.data.fann import with_coded_targets
-from accel.data.streams import open_bytes, read_promised
+from accel.data.readers.fann import with_coded_targets
+from accel.data.readers.streams import open_bytes, read_promised
+from accel.data.values import listing
 from accel.errors import DataError
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, SyntaxError, TokenError)

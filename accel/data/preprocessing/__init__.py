@@ -1,0 +1,1 @@
+"""From columns and images to a net's numbers, and back."""

@@ -1,0 +1,1 @@
+"""From bytes to columns or images: one module for each format."""

@@ -1,0 +1,28 @@
+"""Parquet files, whose columns carry their names and types."""
+
+import io
+from dataclasses import replace
+
+from accel.data.readers.streams import open_bytes
+from accel.data.table import Table, frame_table
+from accel.errors import DataError, require
+
+ENDINGS = (".parquet", ".pq")
+
+
+def read_parquet(source: str) -> Table:
+    """The file's table. A named index becomes its first columns."""
+    import pandas as pd
+
+    require("pyarrow", "tables", f"reading {source}")
+    with open_bytes(source) as stream:
+        data = io.BytesIO(stream.read())
+    try:
+        frame = pd.read_parquet(data)
+    except Exception as error:  # pyarrow has many error types for a damaged file.
+        raise DataError(f"cannot read {source} ({error}); save it again, or as CSV") from error
+    if frame.empty:
+        raise DataError(f"{source} has no rows of data; give a file with some")
+    if any(frame.index.names):
+        frame = frame.reset_index()
+    return replace(frame_table(frame), origin=source)
