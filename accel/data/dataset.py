@@ -8,7 +8,15 @@ import numpy as np
 
 from accel.data.options import Task
 from accel.data.table import Table, as_array, input_table, target_table
-from accel.errors import DataError
+from accel.errors import DataError, setting
+
+IGNORED, UNUSED_TARGET = "ignored", "unused target"
+"""Reasons in `left_out` that stand for a setting. Model files hold these words."""
+
+
+def explain_left_out(reason: str) -> str:
+    """Why a column is left out, for a message."""
+    return {IGNORED: setting("ignore"), UNUSED_TARGET: setting("target")}.get(reason, reason)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from accel.data.table import Table
 from accel.data.values import canonical, label_text
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 _DAY = np.timedelta64(1, "D")
 _NAMES = ("date", "year", "yr", "time", "timestamp", "datetime", "month", "day", "period")
@@ -86,7 +86,7 @@ def _settle_order(table: Table, name: str, texts: list[str], day_first: bool | N
         if day_first is None and int(match[1]) != int(match[2]):
             raise DataError(
                 f"{table.where(row, name)}: {texts[row]!r} may have the day or the month first; "
-                "give --day-first or --month-first"
+                f"give {setting('day_first', True)} or {setting('day_first', False)}"
             )
         if int(match[2 if day_first else 1]) > 12:
             raise DataError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from accel.data.values import canonical, listing
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 Task = Literal["classify", "regress"]
 
@@ -36,13 +36,15 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.task not in (None, "classify", "regress"):
-            raise DataError(f"unknown --task {self.task!r}; choose from classify, regress")
+            raise DataError(
+                f"unknown {setting('task')} {self.task!r}; choose from classify, regress"
+            )
         if self.decimal not in (None, ".", ","):
-            raise DataError(f"--decimal is '.' or ',', not {self.decimal!r}")
-        if (self.separator and self.delimiter in ('"', "\r", "\n")) or len(
-            self.delimiter or ""
-        ) > 1:
-            raise DataError(f"--separator is one character, tab or space, not {self.separator!r}")
+            raise DataError(f"{setting('decimal')} is '.' or ',', not {self.decimal!r}")
+        if self.delimiter and (len(self.delimiter) > 1 or self.delimiter in '"\r\n'):
+            raise DataError(
+                f"{setting('separator')} is one character, tab or space, not {self.separator!r}"
+            )
 
     @property
     def delimiter(self) -> str | None:
@@ -54,7 +56,7 @@ DEFAULTS = ReadOptions()
 
 
 def resolve(wanted: Iterable[str | int], names: Sequence[str], option: str) -> list[str]:
-    """The names of the columns that `option` asks for."""
+    """The names of the columns that the setting called `option` asks for."""
     return list(dict.fromkeys(_resolve(str(one), names, option) for one in wanted))
 
 
@@ -67,6 +69,6 @@ def _resolve(wanted: str, names: Sequence[str], option: str) -> str:
     if wanted.strip().isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     raise DataError(
-        f"{option}: there is no column {wanted!r}; "
+        f"{setting(option)}: there is no column {wanted!r}; "
         f"give a number from 1 to {len(names)} or one of {listing(names)}"
     )

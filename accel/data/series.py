@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from accel.data.dataset import Dataset
+from accel.data.dataset import IGNORED, Dataset
 from accel.data.dates import Spacing, as_text, find_spacing, holds_dates, parse_dates
 from accel.data.options import DEFAULTS, ReadOptions, resolve
 from accel.data.preprocessing import kinds, roles
@@ -15,7 +15,7 @@ from accel.data.preprocessing.codec import Codec
 from accel.data.sources import read_file
 from accel.data.table import Table, column_title
 from accel.data.values import counted, label_number
-from accel.errors import DataError
+from accel.errors import DataError, setting
 from accel.files import PathLike
 
 
@@ -61,7 +61,8 @@ class Series:
             end = "" if self.table.lines is None else f" at line {self.table.lines[-1]}"
             raise DataError(
                 f"{self.table.origin} ends{end} after {counted(len(self), 'row')}, and a window of "
-                f"{window} needs {window + after}; give more rows, or train with a smaller --window"
+                f"{window} needs {window + after}; give more rows, "
+                f"or train with a smaller {setting('window')}"
             )
 
     def dataset(self) -> Dataset:
@@ -88,12 +89,11 @@ def read_series(
     table, notes = found
     if codec:
         table = codec.name_columns(table, with_targets=True)
-    ignored = resolve(options.ignore, table.names, "--ignore")
-    ignored += [name for name, why in codec.left_out.items() if why == "--ignore"] if codec else []
-    left_out = dict.fromkeys(ignored, "--ignore")
-    targets = (
-        list(codec.target_names) if codec else resolve(options.target, table.names, "--target")
-    )
+    ignored = resolve(options.ignore, table.names, "ignore")
+    if codec:
+        ignored += [name for name, reason in codec.left_out.items() if reason == IGNORED]
+    left_out = dict.fromkeys(ignored, IGNORED)
+    targets = list(codec.target_names) if codec else resolve(options.target, table.names, "target")
     kept = [*targets, *(codec.input_names if codec else ())]
     dated = [n for n in table.names if n not in ignored + kept and holds_dates(table, n)]
     dated.sort(key=lambda name: name not in table.words)
@@ -102,7 +102,9 @@ def read_series(
         left_out |= _not_measured(table, [n for n in table.names if n not in [*left_out, *kept]])
     names = codec.input_names if codec else tuple(n for n in table.names if n not in left_out)
     if not names or set(targets) - set(names):
-        raise DataError(f"{table.origin} has no column of numbers to predict; check --ignore")
+        raise DataError(
+            f"{table.origin} has no column of numbers to predict; check {setting('ignore')}"
+        )
     dates, spacing = _timeline(table, dated[0], options) if dated else (None, None)
     indices = tuple(names.index(name) for name in targets or names[-1:])
     return Series(
@@ -165,5 +167,6 @@ def _irregular(table: Table, name: str, dates: np.ndarray) -> DataError:
     before, date = as_text(dates[row - 1 : row + 1], dates)
     return DataError(
         f"{table.where(row, name)}: {date} {fault} {before};\n"
-        f"{remedy}, or name {column_title(name)} in --ignore to take the rows as they come"
+        f"{remedy}, or name {column_title(name)} in {setting('ignore')} "
+        "to take the rows as they come"
     )

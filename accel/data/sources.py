@@ -18,7 +18,7 @@ from accel.data.readers.npz import read_npz
 from accel.data.readers.streams import open_text, source_title, suffix
 from accel.data.table import Table
 from accel.data.values import counted
-from accel.errors import DataError
+from accel.errors import DataError, setting
 from accel.files import PathLike
 
 
@@ -116,13 +116,14 @@ def _refuse_unreadable(source: str) -> None:
 
 def _without_columns(dataset: Dataset, source: str, options: ReadOptions) -> Dataset:
     """Refuses the options that only a table's columns can honour."""
-    table_options = {"--target": options.labelled and options.target, "--weight": options.weight}
+    table_options = {"target": options.labelled and options.target, "weight": options.weight}
     if dataset.images:
-        table_options |= {"--ignore": options.ignore, "--categorical": options.categorical}
+        table_options |= {"ignore": options.ignore, "categorical": options.categorical}
     for option, value in table_options.items():
         if value:
             raise DataError(
-                f"{option} is for tables, and {source_title(source)} is not one; leave it out"
+                f"{setting(option)} is for tables, and {source_title(source)} is not one; "
+                "leave it out"
             )
     return dataset
 
@@ -144,7 +145,9 @@ def _checked(dataset: Dataset, source: str, need_targets: bool) -> Dataset:
             )
     elif need_targets and (blank := int(np.isnan(dataset.targets.values).all(axis=1).sum())):
         if blank == len(dataset):
-            raise DataError(f"every target in {source_title(source)} is missing; check --target")
+            raise DataError(
+                f"every target in {source_title(source)} is missing; check {setting('target')}"
+            )
         dataset.notes.append(
             f"no target in {counted(blank, 'row')}: kept, but not learnt or scored"
         )

@@ -10,7 +10,7 @@ from accel.data.preprocessing.codec import Codec
 from accel.data.preprocessing.kinds import guess_task
 from accel.data.rows import Rows
 from accel.data.values import Label, listing, match_labels
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 
 def strata(dataset: Dataset) -> np.ndarray | None:
@@ -26,7 +26,9 @@ def strata(dataset: Dataset) -> np.ndarray | None:
 def split(dataset: Dataset, fraction: float, seed: int | None) -> tuple[Dataset, Dataset]:
     """Shuffled training and held-out rows. Every class keeps a row for training."""
     if not 0 < fraction < 1:
-        raise DataError(f"--validation must be a fraction between 0 and 1, not {fraction}")
+        raise DataError(
+            f"{setting('validation')} must be a fraction between 0 and 1, not {fraction}"
+        )
     random, rows = np.random.default_rng(seed), len(dataset)
     groups = strata(dataset)
     order = _grouped_shuffle(groups, rows, random)
@@ -35,7 +37,7 @@ def split(dataset: Dataset, fraction: float, seed: int | None) -> tuple[Dataset,
     size = np.repeat(sizes, sizes)
     count = min(max(1, round(fraction * rows)), rows - len(sizes))
     if count < 1:
-        raise DataError(f"{rows} rows are too few to hold any out; give --validation 0")
+        raise DataError(f"{rows} rows are too few to hold any out; give {setting('validation', 0)}")
     turn = np.where(rank == size - 1, np.inf, (rank + 0.5) / size)
     order = order[np.argsort(turn, kind="stable")]
     train, held_out = random.permutation(order[count:]), random.permutation(order[:count])
@@ -63,7 +65,9 @@ def class_weights(rows: Rows, codec: Codec, spec: str | Mapping[Label, float] | 
     if spec is None:
         return rows
     if rows.y is None or [target.kind for target in codec.targets] != ["class"]:
-        raise DataError("class weights need one target, of classes; use row weights (--weight)")
+        raise DataError(
+            f"class weights need one target, of classes; use row weights ({setting('weight')})"
+        )
     members = np.nan_to_num(rows.y)
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight.astype(np.float64)
     if isinstance(spec, Mapping):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from accel import __version__
-from accel.errors import AccelError
+from accel.errors import AccelError, setting
 from accel.export.coding import coding_of
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
 from accel.graph.net import INPUT, Net, Node
@@ -93,7 +93,7 @@ def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
     steps, state = [], 0
     for node in order:
         if node.layer.kind not in COMPUTED and not passes_on(net, node):
-            raise refusal(node, "C", "try --format onnx")
+            raise refusal(node, "C", f"try {setting('format', 'onnx')}")
         at = {name: slot.start for name, slot in slots_of(net, node).items()}
         inputs = [(variables[name], sizes[name]) for name in node.inputs]
         own = variables[node.name], sizes[node.name], inputs, at, net.shapes[node.name][0]
@@ -121,7 +121,9 @@ def c_source(model: Model, name: str = "model") -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise AccelError(f"the name {name!r} is not one for C; use letters, digits and _")
     if model.weights.size > MAX_WEIGHTS:
-        raise AccelError(f"a C file is limited to {MAX_WEIGHTS:,} weights; use --format onnx")
+        raise AccelError(
+            f"a C file is limited to {MAX_WEIGHTS:,} weights; use {setting('format', 'onnx')}"
+        )
     functions: dict[Function, str] = {}
     steps, coding = _steps(model.net, functions), coding_of(model)
     bodies = {own: (f.name, f.value.c(number="{}f")) for f, own in functions.items()}

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from accel.errors import require
+from accel.errors import require, setting
 from accel.export.coding import Coding, coding_of
 from accel.export.nodes import function_runs
 from accel.fused.wiring import Wiring, wiring_of
@@ -19,7 +19,7 @@ POSITIVE, NEGATIVE = "#2166ac", "#b2182b"
 
 
 def _graphviz() -> Any:
-    return require("graphviz", "export", "--format dot")
+    return require("graphviz", "export", setting("format", "dot"))
 
 
 def _label(*lines: str) -> str:

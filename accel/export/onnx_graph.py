@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from accel.errors import require
+from accel.errors import require, setting
 from accel.ops.formula import Formula, Term
 
 OPERATORS = {
@@ -31,7 +31,7 @@ class Graph:
     """Nodes and constants. Values are known by the names that the methods give back."""
 
     def __init__(self) -> None:
-        self.onnx = require("onnx", "export", "--format onnx")
+        self.onnx = require("onnx", "export", setting("format", "onnx"))
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 

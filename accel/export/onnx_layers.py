@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from accel.errors import setting
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
 from accel.export.onnx_graph import Graph
 from accel.graph.net import INPUT, Net, Node
@@ -161,8 +162,9 @@ def check_layers(net: Net) -> None:
     """Refuse a net that ONNX's operators cannot hold."""
     for node in net.nodes.values():
         if node.layer.kind not in SUMS and not passes_on(net, node):
-            remedy = "try --format c" if node.layer.delays else "it has only lstm and gru cells"
-            raise refusal(node, "ONNX", remedy)
+            if node.layer.delays:
+                raise refusal(node, "ONNX", f"try {setting('format', 'c')}")
+            raise refusal(node, "ONNX", "it has only lstm and gru cells")
 
 
 def member_output(graph: Graph, net: Net, weights: np.ndarray, x: str, unrolled: str) -> str:

@@ -1,3 +1,7 @@
+import json
+import pickle
+from dataclasses import replace
+
 import pytest
 
 from accel.data import Codec, ReadOptions, read_series
@@ -41,7 +45,10 @@ def test_dates_continue_by_the_calendar_and_are_no_input(saved, dates, following
         (table("2024-01|2024-02|2024-04|2024-05"), "line 4.*gap"),
         (table("2024-01-01|2024-01-02|2024-01-04|2024-01-05"), "line 4.*gap"),
         (table("2024-01-01|2024-01-02|2024-02-31"), "line 4.*not a date"),
-        (table("01/01/2024|01/02/2024|01/03/2024"), "line 3.*--day-first"),
+        (
+            table("01/01/2024|01/02/2024|01/03/2024"),
+            "line 3.*`day_first=True` or `day_first=False`",
+        ),
         (table("13/01/2024|01/14/2024"), "line 3.*one way"),
         (table("2024-01|2024-02").replace("1.5", "NA"), "line 3, column 'level'.*missing"),
         ("1.5\n2.5\n\n4.5\n", "line 3 is empty"),
@@ -75,3 +82,19 @@ def test_a_model_finds_its_columns_by_name(saved):
 def test_sunspots_are_monthly(data_folder):
     series = read_series(data_folder / "series/monthly-sunspots.csv")
     assert (series.values.shape, series.future(2)) == ((2820, 1), ["1984-01", "1984-02"])
+
+
+@pytest.mark.parametrize(
+    "reload",
+    [
+        lambda codec: Codec.from_json(json.loads(json.dumps(codec.to_json()))),
+        lambda codec: pickle.loads(pickle.dumps(codec)),
+    ],
+    ids=["model file", "pickle"],
+)
+def test_flags_that_old_files_give_as_reasons_are_read_as_words(saved, reload):
+    path = saved(table("2024-01|2024-02|2024-07"))
+    codec = Codec.fit(read_series(path, ReadOptions(ignore=("date",))).dataset())
+    loaded = reload(replace(codec, left_out={"date": "--ignore", "y": "--target", "z": "empty"}))
+    assert loaded.left_out == {"date": "ignored", "y": "unused target", "z": "empty"}
+    assert read_series(path, codec=loaded).future(2) == ["4", "5"]

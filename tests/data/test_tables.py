@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from accel.cli.console import as_flag
 from accel.data import Codec, DataWarning, ReadOptions, read, read_for
-from accel.errors import DataError
+from accel.errors import DataError, spelling
 
 ROWS = [
     f"{n * 7 % 11}.5,{1000 + n * n}.25,{['red', 'dark blue'][n % 2]},{['zebra', 'ant'][n % 3 > 0]}"
@@ -42,10 +43,10 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_file_as_people_save_it_reads_as_the_clean_one(saved, spelling):
+@pytest.mark.parametrize("form", SPELLINGS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(saved, form):
     codec, expected = fitted(saved(CLEAN))
-    path = saved(SPELLINGS[spelling], "other.csv")
+    path = saved(SPELLINGS[form], "other.csv")
     assert fitted(path)[1].fingerprint() == expected.fingerprint()
     scored = codec.encode(read_for(codec, [path], need_targets=True))
     assert scored.fingerprint() == expected.fingerprint()
@@ -69,21 +70,21 @@ def test_other_formats_read_as_the_csv(saved, tmp_path, monkeypatch):
     [
         (CLEAN.replace("1004.25", "oops"), "line 4, column 'b': 'oops' is not a number"),
         (BODY.replace("1004.25", "oops"), "line 3, column 2: 'oops'"),
-        (BODY.replace("1000.25", "oops"), "line 1, column 2.*--no-header"),
+        (BODY.replace("1000.25", "oops"), "line 1, column 2.*`header=False`"),
         (CLEAN.replace("1004.25", "-inf"), "line 4, column 'b': infinity"),
         (CLEAN.replace("1004.25,", ""), "line 4: 3 fields"),
         (CLEAN.replace(".25", " kg"), "line 2, column 'b': '1000 kg'"),
         (CLEAN.replace("ant", '"ant', 1), "line 3.*quotation"),
         (CLEAN + "Total,1,,\n", "line 14.*totals"),
         (CLEAN.replace("a,b", "a,a"), "2 columns named 'a'"),
-        ("a;b\n1,234;5\n2,345;6\n", "line 2.*--decimal"),
-        ("0,1,2\n0.5,0.1,0.7\n0.2,0.3,0.4\n", "line 1.*--header"),
+        ("a;b\n1,234;5\n2,345;6\n", "line 2.*`decimal=','`"),
+        ("0,1,2\n0.5,0.1,0.7\n0.2,0.3,0.4\n", "line 1.*`header=True`"),
         ("level\n1,5\n2,25\n", "one number or two"),
         ("id,y\n1,a\n2,a\n3,b\n", "no input column .id: a row counter"),
         ("a,b\n", "no rows"),
         ("a,b\n1,\n2,\n", "every target"),
         ("", "empty"),
-        (CLEAN.replace("red", "rosé").encode("cp1252"), "--encoding"),
+        (CLEAN.replace("red", "rosé").encode("cp1252"), "`encoding`"),
     ],
 )
 def test_a_faulty_or_ambiguous_file_is_refused_with_the_cause(saved, content, message):
@@ -187,3 +188,19 @@ def test_public_files_read_whole(data_folder, name, shape, outputs):
     codec, rows = fitted(data_folder / name)
     assert (rows.x.shape, codec.outputs) == (shape, outputs)
     assert codec.encode(read_for(codec, [data_folder / name])).fingerprint() == rows.fingerprint()
+
+
+def test_each_front_end_spells_the_settings_in_a_message(saved):
+    path = saved("level\n1,5\n2,25\n")
+    with pytest.raises(DataError, match="give `separator=';'` for one"):
+        read(path)
+    with spelling(as_flag), pytest.raises(DataError, match="give --separator ';' for one"):
+        read(path)
+
+
+def test_a_codec_stores_plain_reasons_and_spells_them_when_described(saved):
+    with spelling(as_flag):
+        codec, _ = fitted(saved(CLEAN), ignore=("a",), target=("kind",), labelled=False)
+        assert codec.describe()[-2:] == ["a: left out (--ignore)", "kind: left out (--target)"]
+    assert codec.to_json()["left_out"] == [["a", "ignored"], ["kind", "unused target"]]
+    assert codec.describe()[-2:] == ["a: left out (`ignore`)", "kind: left out (`target`)"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from accel.data.dataset import Dataset
+from accel.data.dataset import IGNORED, UNUSED_TARGET, Dataset, explain_left_out
 from accel.data.options import DEFAULTS, ReadOptions, resolve
 from accel.data.preprocessing import kinds
 from accel.data.preprocessing.columns import (
@@ -25,7 +25,7 @@ from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale
 from accel.data.rows import Rows
 from accel.data.table import Table, as_array, input_table, numbered
 from accel.data.values import Label, canonical, counted, listing
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 _MAX_LINES = 16
 """The most lines that `describe` spends on each of inputs, unused columns and targets."""
@@ -63,6 +63,9 @@ class Codec:
                 raise DataError("two columns have the same name; give each its own")
         check_scaling("the pixels", 0.0, self.pixel_scale)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, left_out=_upgrade_reasons(state["left_out"].items()))
+
     @classmethod
     def fit(cls, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
         """The coding that suits these training rows."""
@@ -75,12 +78,16 @@ class Codec:
             scale = fit_pixel_scale(table.values)
             return cls((), targets, table.values.shape[1:], scale, reasons=reasons)
         layout = dataset.layout or table.names
-        categorical = {*resolve(options.categorical, layout, "--categorical"), *table.declared}
+        categorical = {*resolve(options.categorical, layout, "categorical"), *table.declared}
         left_out = _left_out(dataset, options, categorical)
         used = [name for name in table.names if name not in left_out]
         if not used:
-            why = "; ".join(f"{name}: {reason}" for name, reason in left_out.items())
-            raise DataError(f"no input column is left ({why}); keep one with --categorical")
+            why = "; ".join(
+                f"{name}: {explain_left_out(reason)}" for name, reason in left_out.items()
+            )
+            raise DataError(
+                f"no input column is left ({why}); keep one with {setting('categorical')}"
+            )
         columns = fit_columns(table.select(used), categorical)
         return cls(columns, targets, (), 1.0, table.named, layout, left_out, reasons)
 
@@ -117,7 +124,7 @@ class Codec:
             values = _from_json(obj, cls)
             values["columns"] = tuple(Column(**_from_json(one, Column)) for one in obj["columns"])
             values["targets"] = tuple(Target(**_from_json(one, Target)) for one in obj["targets"])
-            values["left_out"] = {str(name): str(reason) for name, reason in obj["left_out"]}
+            values["left_out"] = _upgrade_reasons(obj["left_out"])
             return cls(**values)
         except (TypeError, ValueError, OverflowError) as error:
             raise DataError(
@@ -150,7 +157,10 @@ class Codec:
         if self.image_shape:
             shape = "x".join(map(str, self.image_shape))
             lines.append(f"images of {shape}, pixels divided by {self.pixel_scale:g}")
-        left_out = [f"{name}: left out ({reason})" for name, reason in self.left_out.items()]
+        left_out = [
+            f"{name}: left out ({explain_left_out(reason)})"
+            for name, reason in self.left_out.items()
+        ]
         if len(left_out) > _MAX_LINES:
             rest = counted(len(left_out) - _MAX_LINES, "more column")
             left_out[_MAX_LINES:] = [f"and {rest} left out"]
@@ -234,14 +244,20 @@ def _fit_targets(dataset: Dataset, options: ReadOptions) -> list[tuple[Target, s
 
 def _left_out(dataset: Dataset, options: ReadOptions, categorical: set[str]) -> dict[str, str]:
     table = dataset.inputs
-    ignored = resolve(options.ignore, dataset.layout or table.names, "--ignore")
-    left_out = dict.fromkeys(ignored, "--ignore") | dict(dataset.left_out)
+    ignored = resolve(options.ignore, dataset.layout or table.names, "ignore")
+    left_out = dict.fromkeys(ignored, IGNORED) | dict(dataset.left_out)
     for name in table.words:
         if name not in left_out and name not in categorical:
             kinds.refuse_stray_words(table, name)
             if reason := kinds.identifier_words(table, name):
                 left_out[name] = reason
     return left_out
+
+
+def _upgrade_reasons(left_out: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Older model files and pickles give a command-line flag as the reason."""
+    words = {"--ignore": IGNORED, "--target": UNUSED_TARGET}
+    return {str(name): words.get(reason, str(reason)) for name, reason in left_out}
 
 
 def _as_json(part: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from accel.data.options import DataWarning
 from accel.data.preprocessing import kinds
 from accel.data.table import Table, column_title
 from accel.data.values import Label, counted, listing, match_labels, sort_labels
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 MAX_ENCODED_VALUES = 1 << 32
 _BLOCK_VALUES = 1 << 20
@@ -144,7 +144,9 @@ def fit_columns(table: Table, categorical: Collection[str]) -> tuple[Column, ...
     columns = []
     for name, (mean, spread, gaps) in zip(table.names, _moments(table.values), strict=True):
         labels = table.labels(name)[0] if name in table.words or name in categorical else []
-        kinds.refuse_too_many(name, len(labels), "group them, or leave it out with --ignore")
+        kinds.refuse_too_many(
+            name, len(labels), f"group them, or leave it out with {setting('ignore')}"
+        )
         if labels:
             columns.append(Column(name, "category", sort_labels(labels), indicator=gaps))
         elif spread:
@@ -159,18 +161,22 @@ def fit_target(dataset: Dataset, name: str) -> tuple[Target, str]:
     table = dataset.targets
     assert table is not None
     if np.isnan(table.column(name)).all():
-        raise DataError(f"the target, {column_title(name)}, is empty; choose another with --target")
+        raise DataError(
+            f"the target, {column_title(name)}, is empty; choose another with {setting('target')}"
+        )
     task, reason = kinds.guess_task(dataset, name)
     if task == "regress":
-        numbers = table.numbers(name, "correct it, or give --task classify")
+        numbers = table.numbers(name, f"correct it, or give {setting('task', 'classify')}")
         mean, spread, _ = next(_moments(numbers[:, None]))
         return Target(name, "number", offset=mean, scale=spread or 1.0), reason
     labels = table.labels(name)[0]
-    kinds.refuse_too_many(name, len(labels), "give --task regress, or another --target")
+    kinds.refuse_too_many(
+        name, len(labels), f"give {setting('task', 'regress')}, or another {setting('target')}"
+    )
     if len(labels) < 2:
         raise DataError(
             f"the target, {column_title(name)}, has only one class, {labels[0]!r}; "
-            "add rows of another, or choose another --target"
+            f"add rows of another, or choose another {setting('target')}"
         )
     return Target(name, "class", sort_labels(labels)), reason
 
@@ -249,7 +255,7 @@ def _zeros(rows: int, width: int) -> np.ndarray:
     if rows * width > MAX_ENCODED_VALUES:
         raise DataError(
             f"{rows:,} rows of {width:,} encoded values pass the limit of {MAX_ENCODED_VALUES:,}; "
-            "use fewer rows, or --ignore the columns with many categories"
+            f"use fewer rows, or {setting('ignore')} the columns with many categories"
         )
     return np.zeros((rows, width), np.float32)
 

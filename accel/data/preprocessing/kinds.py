@@ -8,7 +8,7 @@ from accel.data.dataset import Dataset
 from accel.data.options import Task
 from accel.data.table import Table, column_title
 from accel.data.values import canonical, label_number
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 MAX_CATEGORIES = 1000
 MAX_GUESSED_CLASSES = 20
@@ -35,7 +35,8 @@ def refuse_stray_words(table: Table, name: str) -> None:
         _NUMBER_WITH_UNIT.fullmatch(canonical(str(label))) for label in labels
     )
     if stray or has_units:
-        table.numbers(name, "correct it, or name the column in --categorical or --ignore")
+        settings = f"{setting('categorical')} or {setting('ignore')}"
+        table.numbers(name, f"correct it, or name the column in {settings}")
 
 
 def identifier_words(table: Table, name: str) -> str | None:

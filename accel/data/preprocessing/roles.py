@@ -6,32 +6,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from accel.data.dataset import Dataset, row_weights
+from accel.data.dataset import IGNORED, UNUSED_TARGET, Dataset, explain_left_out, row_weights
 from accel.data.options import ReadOptions, resolve
 from accel.data.preprocessing import kinds
 from accel.data.preprocessing.codec import Codec
 from accel.data.table import Table, column_title
 from accel.data.values import MISSING, canonical, listing, to_number
-from accel.errors import DataError
+from accel.errors import DataError, setting
+
+
+def choose_roles(table: Table, options: ReadOptions) -> tuple[list[str], list[str], dict[str, str]]:
+    """The targets, the weight column if any, and the columns left out, from names alone."""
+    left_out = dict.fromkeys(resolve(options.ignore, table.names, "ignore"), IGNORED)
+    weights = _weight_column(options, table.names)
+    left_out |= dict.fromkeys(weights, "the row weights")
+    targets = resolve(options.target, table.names, "target")
+    if not options.labelled:
+        return [], weights, left_out | dict.fromkeys(targets, UNUSED_TARGET)
+    if both := [name for name in targets if name in left_out]:
+        raise DataError(
+            f"{column_title(both[0])} is in both {setting('target')} and "
+            f"{setting('ignore')} or {setting('weight')}; choose one"
+        )
+    return targets or _default_target(table, left_out), weights, left_out
 
 
 def for_training(table: Table, options: ReadOptions, notes: list[str]) -> Dataset:
-    """Kinds are settled here, on the whole file, so that no split of it can change them."""
+    """Kinds are settled here, on the whole table, so that no split of it can change them."""
     table = _without_empty_tail(table, notes)
     names = table.names
-    left_out = dict.fromkeys(resolve(options.ignore, names, "--ignore"), "--ignore")
-    weights = _weight_column(options, names)
-    left_out |= dict.fromkeys(weights, "the row weights")
-    targets = resolve(options.target, names, "--target")
-    if both := [name for name in targets if name in left_out and options.labelled]:
-        raise DataError(
-            f"{column_title(both[0])} is in both --target and --ignore or --weight; choose one"
-        )
-    if not options.labelled:
-        left_out, targets = left_out | dict.fromkeys(targets, "--target"), []
-    elif not targets:
-        targets = _default_target(table, left_out)
-    declared = table.declared | set(resolve(options.categorical, names, "--categorical"))
+    targets, weights, left_out = choose_roles(table, options)
+    declared = table.declared | set(resolve(options.categorical, names, "categorical"))
     table = replace(table, declared=declared)
     inputs = [name for name in names if name not in left_out and name not in targets]
     table = _merge_spellings(table, inputs + targets, notes)
@@ -40,12 +45,11 @@ def for_training(table: Table, options: ReadOptions, notes: list[str]) -> Datase
     left_out |= _useless(table, inputs)
     inputs = [name for name in inputs if name not in left_out]
     if not inputs:
-        why = (
-            listing(f"{name}: {reason}" for name, reason in left_out.items()) or "it has one column"
-        )
+        why = listing(f"{name}: {explain_left_out(reason)}" for name, reason in left_out.items())
         raise DataError(
-            f"{table.origin} has no input column ({why}); check --separator, --ignore and "
-            "--categorical, or give --window for a series"
+            f"{table.origin} has no input column ({why or 'it has one column'}); check "
+            f"{setting('separator')}, {setting('ignore')} and {setting('categorical')}, "
+            f"or give {setting('window')} for a series"
         )
     table = replace(table, declared=declared | set(table.words))
     dataset = _assemble(table, inputs, targets, weights, notes)
@@ -101,7 +105,7 @@ def _assemble(
 
 
 def _weight_column(options: ReadOptions, names: Sequence[str]) -> list[str]:
-    return resolve([options.weight], names, "--weight") if options.weight else []
+    return resolve([options.weight], names, "weight") if options.weight else []
 
 
 def _weights(table: Table, name: str) -> np.ndarray:
@@ -124,7 +128,7 @@ def _without_empty_tail(table: Table, notes: list[str]) -> Table:
 def _default_target(table: Table, left_out: dict[str, str]) -> list[str]:
     if names := [name for name in table.names if name not in left_out]:
         return names[-1:]
-    raise DataError(f"{table.origin} has no column left for the target; check --ignore")
+    raise DataError(f"{table.origin} has no column left for the target; check {setting('ignore')}")
 
 
 def _useless(table: Table, inputs: list[str]) -> dict[str, str]:
@@ -163,5 +167,7 @@ def _merge_spellings(table: Table, names: list[str], notes: list[str]) -> Table:
             values[present, table.position[name]] = commonest[codes]
             table = replace(table, values=values)
             pairs = listing((f"{labels[g[1]]!r} as {labels[g[0]]!r}" for g in merged), 3)
-            notes.append(f"{column_title(name)}: read {pairs}; --categorical keeps them apart")
+            notes.append(
+                f"{column_title(name)}: read {pairs}; {setting('categorical')} keeps them apart"
+            )
     return table

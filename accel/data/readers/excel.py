@@ -8,7 +8,7 @@ from accel.data.readers.streams import open_bytes
 from accel.data.readers.text import HeaderRule, read_rows
 from accel.data.table import Table
 from accel.data.values import canonical, listing
-from accel.errors import DataError, require
+from accel.errors import DataError, require, setting
 
 ENDINGS = (".xlsx", ".xlsm")
 
@@ -45,8 +45,12 @@ def _choose_sheet(sheets: dict[str, Any], source: str, wanted: str | None) -> st
         tables = tables or [name for name, frame in sheets.items() if frame.size] or list(sheets)
         if len(tables) == 1:
             return tables[0]
-        raise DataError(f"{source} has the sheets {listing(tables)}; choose one with --sheet")
+        raise DataError(
+            f"{source} has the sheets {listing(tables)}; choose one with {setting('sheet')}"
+        )
     for number, name in enumerate(sheets, 1):
         if canonical(name) == canonical(wanted) or (wanted == str(number) and wanted not in sheets):
             return name
-    raise DataError(f"{source} has no sheet {wanted!r}; give --sheet one of {listing(sheets)}")
+    raise DataError(
+        f"{source} has no sheet {wanted!r}; give {setting('sheet')} one of {listing(sheets)}"
+    )

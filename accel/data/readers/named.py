@@ -94,7 +94,7 @@ def fetch(name: str, parts: Iterable[str]) -> Files:
 def _download(url: str, path: Path, digest: str) -> None:
     import pooch
 
-    remedy = "get the four IDX files some other way, and give their folder as DATA"
+    remedy = "get the four IDX files some other way, and give their folder as the data"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 MAX_BYTES = 1 << 34
 
@@ -47,13 +47,15 @@ def open_text(source: str, encoding: str) -> Iterator[IO[str]]:
         try:
             text = io.TextIOWrapper(stream, encoding)
         except LookupError as error:
-            raise DataError(f"unknown --encoding {encoding!r}; try cp1252 or utf-16") from error
+            raise DataError(
+                f"unknown {setting('encoding')} {encoding!r}; try cp1252 or utf-16"
+            ) from error
         try:
             yield text
         except UnicodeError as error:
             raise DataError(
                 f"{source_title(source)} is not {encoding.removesuffix('-sig').upper()} text; "
-                "save it as CSV in UTF-8, or give --encoding (such as cp1252 or utf-16)"
+                f"save it as CSV in UTF-8, or give {setting('encoding')} (such as cp1252 or utf-16)"
             ) from error
 
 

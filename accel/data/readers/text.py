@@ -13,7 +13,7 @@ import numpy as np
 from accel.data.options import ReadOptions
 from accel.data.table import Table, columns_table, header_names, numbered
 from accel.data.values import MISSING, canonical, counted, to_number
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 HEAD_ROWS = 200
 MAX_FIELDS = 1 << 30
@@ -34,7 +34,9 @@ def read_text(
     """A table from lines of separated or aligned text, with notes on what was skipped."""
     head = list(islice(lines, HEAD_ROWS))
     if any("\0" in line for line in head[:2]):
-        raise DataError(f"{name} is not a text table; save it as CSV in UTF-8, or give --encoding")
+        raise DataError(
+            f"{name} is not a text table; save it as CSV in UTF-8, or give {setting('encoding')}"
+        )
     separator = options.delimiter
     if head and (stated := re.fullmatch(r'"?sep=([^"\n])"?\s*', head[0])):
         separator, head[0] = separator or stated[1], "\n"
@@ -59,7 +61,9 @@ def read_rows(
     first = head[0][1]
     named = _has_header(head, decimal, name, options, rule)
     if named and len(head) == 1:
-        raise DataError(f"{name} has a header and no rows; give --no-header if that line is data")
+        raise DataError(
+            f"{name} has a header and no rows; give {setting('header', False)} if that line is data"
+        )
     columns, lines = _read_columns(
         chain(head[1:] if named else head, rows), len(first), decimal, name
     )
@@ -98,7 +102,7 @@ def _guess_separator(head: Sequence[str], name: str) -> str:
     if lines[1:] and "," not in lines[0] and _one_column_of_decimal_commas(lines[1:]):
         raise DataError(
             f"{name}: {lines[1].strip()!r} may be one number or two; "
-            "give --separator ';' for one, or --separator , for two"
+            f"give {setting('separator', ';')} for one, or {setting('separator', ',')} for two"
         )
     agreement = {}
     for separator in "\t;|, ":
@@ -137,7 +141,7 @@ def _guess_decimal(rows: Sequence[Row], separator: str, name: str) -> str:
     if doubt and not votes:
         raise DataError(
             f"{name}, line {doubt[0]}: {doubt[1]!r} may be a fraction or thousands; "
-            "give --decimal . or --decimal ,"
+            f"give {setting('decimal', '.')} or {setting('decimal', ',')}"
         )
     return "," if votes[","] > votes["."] else "."
 
@@ -189,7 +193,8 @@ def _guess_header(rows: Sequence[Row], decimal: str, names: Collection[str], nam
     column = votes.index("name") if "name" in votes else 0
     raise DataError(
         f"{name}, line {line}, column {column + 1}: cannot tell whether {first[column][:40]!r} is "
-        "a name or a value; correct it, or give --header or --no-header"
+        "a name or a value; correct it, "
+        f"or give {setting('header', True)} or {setting('header', False)}"
     )
 
 
@@ -241,7 +246,7 @@ def _trim(row: Row, width: int, name: str) -> list[str]:
         return fields[:width]
     raise DataError(
         f"{name}, line {line}: {counted(len(fields), 'field')}, where the first row has {width}; "
-        "correct the line, or give --separator"
+        f"correct the line, or give {setting('separator')}"
     )
 
 
