@@ -8,6 +8,8 @@ from accel.data.values import canonical, listing
 from accel.errors import DataError, setting
 
 Task = Literal["classify", "regress"]
+Columns = str | int | Iterable[str | int]
+"""One column or several, each by name or by number from 1."""
 
 
 class DataWarning(UserWarning):
@@ -18,14 +20,15 @@ class DataWarning(UserWarning):
 class ReadOptions:
     """Columns are given by name or by number, from 1. None leaves a choice to the reader.
 
+    `target`, `ignore` and `categorical` take one column or several, and are kept as tuples.
     `labelled` is False for models that need no target; `target` then names columns to leave out.
     """
 
-    target: tuple[str | int, ...] = ()
-    ignore: tuple[str | int, ...] = ()
-    categorical: tuple[str | int, ...] = ()
+    target: Columns = ()
+    ignore: Columns = ()
+    categorical: Columns = ()
     task: Task | None = None
-    weight: str | None = None
+    weight: str | int | None = None
     header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
@@ -35,6 +38,8 @@ class ReadOptions:
     labelled: bool = True
 
     def __post_init__(self) -> None:
+        for name in ("target", "ignore", "categorical"):
+            object.__setattr__(self, name, as_columns(getattr(self, name)))
         if self.task not in (None, "classify", "regress"):
             raise DataError(
                 f"unknown {setting('task')} {self.task!r}; choose from classify, regress"
@@ -52,12 +57,21 @@ class ReadOptions:
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
 
 
+def as_columns(columns: Columns | None) -> tuple[str | int, ...]:
+    """A lone name or number is one column."""
+    if columns is None:
+        return ()
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        return (columns,)
+    return tuple(columns)
+
+
 DEFAULTS = ReadOptions()
 
 
-def resolve(wanted: Iterable[str | int], names: Sequence[str], option: str) -> list[str]:
+def resolve(wanted: Columns | None, names: Sequence[str], option: str) -> list[str]:
     """The names of the columns that the setting called `option` asks for."""
-    return list(dict.fromkeys(_resolve(str(one), names, option) for one in wanted))
+    return list(dict.fromkeys(_resolve(str(one), names, option) for one in as_columns(wanted)))
 
 
 def _resolve(wanted: str, names: Sequence[str], option: str) -> str:

@@ -204,3 +204,11 @@ def test_a_codec_stores_plain_reasons_and_spells_them_when_described(saved):
         assert codec.describe()[-2:] == ["a: left out (--ignore)", "kind: left out (--target)"]
     assert codec.to_json()["left_out"] == [["a", "ignored"], ["kind", "unused target"]]
     assert codec.describe()[-2:] == ["a: left out (`ignore`)", "kind: left out (`target`)"]
+
+
+def test_a_lone_name_or_number_is_one_column(saved):
+    options = ReadOptions(target="kind", ignore=["a", 2], categorical=np.int64(3))
+    assert options == ReadOptions(target=("kind",), ignore=("a", 2), categorical=(3,))
+    codec, _ = fitted(saved(CLEAN), target="colour", ignore="kind", categorical=1)
+    assert codec.target_names == ("colour",)
+    assert [(c.name, c.kind) for c in codec.columns] == [("a", "category"), ("b", "number")]

@@ -105,7 +105,7 @@ def _assemble(
 
 
 def _weight_column(options: ReadOptions, names: Sequence[str]) -> list[str]:
-    return resolve([options.weight], names, "weight") if options.weight else []
+    return [] if options.weight in (None, "") else resolve(str(options.weight), names, "weight")
 
 
 def _weights(table: Table, name: str) -> np.ndarray:

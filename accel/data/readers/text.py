@@ -10,7 +10,7 @@ from itertools import chain, compress, islice
 
 import numpy as np
 
-from accel.data.options import ReadOptions
+from accel.data.options import ReadOptions, as_columns
 from accel.data.table import Table, columns_table, header_names, numbered
 from accel.data.values import MISSING, canonical, counted, to_number
 from accel.errors import DataError, setting
@@ -170,8 +170,9 @@ def _has_header(
         return options.header
     if rule and (known := rule(head[0][1], decimal)) is not None:
         return known
-    mentioned = (*options.target, *options.ignore, *options.categorical, options.weight or "")
-    return _guess_header(head, decimal, {canonical(str(one)) for one in mentioned}, name)
+    settings = (options.target, options.ignore, options.categorical, options.weight)
+    mentioned = {canonical(str(one)) for columns in settings for one in as_columns(columns)}
+    return _guess_header(head, decimal, mentioned, name)
 
 
 def _guess_header(rows: Sequence[Row], decimal: str, names: Collection[str], name: str) -> bool:
