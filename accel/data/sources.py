@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -16,53 +17,102 @@ from accel.data.preprocessing.codec import Codec
 from accel.data.readers import excel, fann, idx, images, named, parquet, text
 from accel.data.readers.npz import read_npz
 from accel.data.readers.streams import open_text, source_title, suffix
-from accel.data.table import Table
+from accel.data.table import Table, frame_table, is_frame
 from accel.data.values import counted
 from accel.errors import DataError, setting
 from accel.files import PathLike
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-def read(source: PathLike, options: ReadOptions = DEFAULTS) -> Dataset:
-    """Training data from a file, a folder, a data set's name, or `-` for standard input."""
-    source = os.fspath(source)
-    if files := _idx_files(source, ("train", "test")):
-        found: Dataset | tuple[Table, list[str]] = idx.read_training(files, options.labelled)
-    elif os.path.isdir(source) and not _is_name(source):
-        found = images.read_training(Path(source), options.labelled)
+Source: TypeAlias = "PathLike | DataFrame"
+_FRAME = "the data frame"
+
+
+def read(source: Source, options: ReadOptions = DEFAULTS) -> Dataset:
+    """Training data from a file, a folder, a data set's name, a data frame, or `-` for stdin."""
+    if is_frame(source):
+        name, dataset = _FRAME, _read_frame(source, options)
     else:
-        found = read_file(source, options, classes=options.task != "regress")
-    if isinstance(found, Dataset):
-        dataset = _without_columns(found, source, options)
-    else:
-        dataset = roles.for_training(found[0], options, found[1])
-    return _checked(dataset.with_task(options.task), source, options.labelled)
+        name = os.fspath(source)
+        dataset = _read_path(name, options)
+    return _checked(dataset.with_task(options.task), name, options.labelled)
 
 
 def read_for(
     codec: Codec,
-    sources: Sequence[PathLike],
+    sources: Sequence[Source],
     options: ReadOptions = DEFAULTS,
     need_targets: bool = False,
 ) -> Dataset:
     """Data to score or to predict from, read the way that the model was trained."""
-    names = [os.fspath(source) for source in sources]
-    paths = [Path(name) for name in names]
     need_targets = need_targets and bool(codec.targets)
-    if not paths or (len(paths) > 1 and not all(map(images.is_image, paths))):
+    names = [_FRAME if is_frame(source) else os.fspath(source) for source in sources]
+    if not names or (len(names) > 1 and not all(images.is_image(Path(name)) for name in names)):
         raise DataError("give one source of data; only image files may be several")
-    source = names[0]
-    if files := _idx_files(source, ("test",)):
-        dataset = idx.read_test(files, need_targets)
-    elif images.is_image(paths[0]) or (paths[0].is_dir() and not _is_name(source)):
-        dataset = _in_range(images.read_like(paths, codec.image_shape, need_targets), codec)
+    if is_frame(sources[0]):
+        dataset = _read_frame_for(codec, sources[0], options, need_targets)
     else:
-        classes = any(target.kind == "class" for target in codec.targets)
-        found = read_file(source, options, classes, partial(roles.header_rule, codec))
-        if isinstance(found, Dataset):
-            dataset = found
-        else:
-            dataset = roles.for_codec(found[0], codec, options, need_targets, found[1])
-    return _checked(dataset, source, need_targets)
+        dataset = _read_paths_for(codec, names, options, need_targets)
+    return _checked(dataset, names[0], need_targets)
+
+
+def _read_path(source: str, options: ReadOptions) -> Dataset:
+    if files := _idx_files(source, ("train", "test")):
+        found: Dataset | tuple[Table, list[str]] = idx.read_training(files, options.labelled)
+    elif os.path.isdir(source):
+        found = images.read_training(Path(source), options.labelled)
+    else:
+        found = read_file(source, options, classes=options.task != "regress")
+    if isinstance(found, Dataset):
+        return _without_columns(found, source, options)
+    table, notes = found
+    return roles.for_training(table, options, notes)
+
+
+def _read_paths_for(
+    codec: Codec, sources: list[str], options: ReadOptions, need_targets: bool
+) -> Dataset:
+    paths = [Path(source) for source in sources]
+    if files := _idx_files(sources[0], ("test",)):
+        return idx.read_test(files, need_targets)
+    if images.is_image(paths[0]) or paths[0].is_dir():
+        return _in_range(images.read_like(paths, codec.image_shape, need_targets), codec)
+    classes = any(target.kind == "class" for target in codec.targets)
+    found = read_file(sources[0], options, classes, partial(roles.header_rule, codec))
+    if isinstance(found, Dataset):
+        return found
+    table, notes = found
+    return roles.for_codec(table, codec, options, need_targets, notes)
+
+
+def _read_frame(frame: "DataFrame", options: ReadOptions) -> Dataset:
+    header = _frame_header(frame)
+    targets, _, _ = roles.choose_roles(header, options)
+    return roles.for_training(_frame_table(frame, header, targets), options, [])
+
+
+def _read_frame_for(
+    codec: Codec, frame: "DataFrame", options: ReadOptions, need_targets: bool
+) -> Dataset:
+    header = _frame_header(frame)
+    if not codec.image_shape:
+        header = codec.name_columns(header, with_targets=True)
+    table = _frame_table(frame, header, codec.target_names)
+    return roles.for_codec(table, codec, options, need_targets, [])
+
+
+def _frame_header(frame: "DataFrame") -> Table:
+    """The frame's columns without its rows, which is enough to find the targets."""
+    if 0 in frame.shape:
+        raise DataError(f"{_FRAME} has the shape {frame.shape}; it needs rows and columns")
+    return replace(frame_table(frame.head(0)), origin=_FRAME)
+
+
+def _frame_table(frame: "DataFrame", header: Table, targets: Sequence[str]) -> Table:
+    """Targets keep their type, as in `Dataset.from_arrays`: the string "1" stays a string."""
+    verbatim = {index for index, name in enumerate(header.names) if name in targets}
+    return replace(frame_table(frame, verbatim), origin=_FRAME)
 
 
 def read_file(
@@ -70,7 +120,7 @@ def read_file(
 ) -> Dataset | tuple[Table, list[str]]:
     """A data set if the format gives the columns their roles, else a table and notes on it."""
     ending = suffix(source)
-    if _is_name(source):
+    if _is_bundled(source):
         return named.read_digits() if source == "digits" else (named.bundled_table(source), [])
     _refuse_unreadable(source)
     if ending == ".npz":
@@ -87,7 +137,7 @@ def read_file(
         return text.read_text(lines, source_title(source), options, rule)
 
 
-def _is_name(source: str) -> bool:
+def _is_bundled(source: str) -> bool:
     """A file or folder of the same name comes first."""
     return source in named.BUNDLED and not os.path.exists(source)
 

@@ -6,7 +6,7 @@ The caller's data is never written to.
 import math
 import numbers
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -169,7 +169,7 @@ def as_array(data: Any) -> np.ndarray:
 
 def input_table(x: Any) -> Table:
     """Rows of inputs, or images."""
-    if hasattr(x, "columns"):
+    if is_frame(x):
         return frame_table(x)
     array = as_array(x)
     if array.ndim in (3, 4):
@@ -185,8 +185,8 @@ def input_table(x: Any) -> Table:
 
 def target_table(y: Any) -> Table:
     """Targets, whose labels keep their type: the string "1" stays a string."""
-    if hasattr(y, "columns"):
-        return frame_table(y, parse=False)
+    if is_frame(y):
+        return frame_table(y, verbatim=range(len(y.columns)))
     is_series = hasattr(y, "isna")
     array = _series_array(y) if is_series else as_array(y)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
@@ -195,7 +195,7 @@ def target_table(y: Any) -> Table:
     names = tuple(f"y{n + 1}" for n in range(array.shape[1])) if array.shape[1] > 1 else ("y",)
     if array.dtype.kind in "iuf":
         return Table(array, names, integers=frozenset(() if array.dtype.kind == "f" else names))
-    return columns_table(list(array.T), names, parse=False)
+    return columns_table(list(array.T), names, verbatim=range(len(names)))
 
 
 def as_images(array: np.ndarray) -> np.ndarray:
@@ -208,13 +208,18 @@ def as_images(array: np.ndarray) -> np.ndarray:
     return array.transpose(0, 3, 1, 2) if channels_last else array
 
 
-def frame_table(frame: Any, parse: bool = True) -> Table:
-    """A data frame. Its names count as the user's unless they are all numbers."""
+def is_frame(data: object) -> bool:
+    """Whether this is a data frame, without importing pandas to ask."""
+    return hasattr(data, "columns")
+
+
+def frame_table(frame: Any, verbatim: Collection[int] = ()) -> Table:
+    """A data frame, as in `columns_table`. Column labels that are all numbers are not names."""
     named = any(isinstance(name, str) for name in frame.columns)
     names = header_names(list(frame.columns), "") if named else numbered(len(frame.columns))
     series = [frame[name] for name in frame.columns]
     declared = [n for n, s in zip(names, series, strict=True) if str(s.dtype) == "category"]
-    table = columns_table([_series_array(one) for one in series], names, parse)
+    table = columns_table([_series_array(one) for one in series], names, verbatim)
     return replace(table, named=named, declared=frozenset(declared))
 
 
@@ -225,8 +230,13 @@ def _series_array(series: Any) -> np.ndarray:
     return array
 
 
-def columns_table(columns: Sequence[np.ndarray], names: Sequence[str], parse: bool = True) -> Table:
-    """Columns of any type. With `parse`, text that spells a number or a gap is read as one."""
+def columns_table(
+    columns: Sequence[np.ndarray], names: Sequence[str], verbatim: Collection[int] = ()
+) -> Table:
+    """Columns of any type.
+
+    Text that spells a number or a gap is read as one, except in the columns at `verbatim`.
+    """
     values = np.empty((len(columns[0]) if columns else 0, len(columns)), order="F")
     words: dict[str, tuple[Label, ...]] = {}
     integer_columns = set()
@@ -234,7 +244,7 @@ def columns_table(columns: Sequence[np.ndarray], names: Sequence[str], parse: bo
         if column.dtype.kind in "iuf":
             values[:, index], labels, is_integer = column, None, column.dtype.kind != "f"
         else:
-            values[:, index], labels, is_integer = _parse_column(column, parse)
+            values[:, index], labels, is_integer = _parse_column(column, index not in verbatim)
         if labels is not None:
             words[name] = labels
         elif is_integer:

@@ -23,7 +23,7 @@ from accel.data.preprocessing.columns import (
 )
 from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale
 from accel.data.rows import Rows
-from accel.data.table import Table, as_array, input_table, numbered
+from accel.data.table import Table, as_array, input_table, is_frame, numbered
 from accel.data.values import Label, canonical, counted, listing
 from accel.errors import DataError, setting
 
@@ -202,7 +202,7 @@ class Codec:
         return _match_by_position(table, layouts)
 
     def _as_rows(self, x: Any) -> Any:
-        if hasattr(x, "columns"):
+        if is_frame(x):
             return x
         if hasattr(x, "to_frame") and self.named and set(self.input_names) <= set(x.index):
             return x.to_frame().T
