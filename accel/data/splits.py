@@ -12,6 +12,8 @@ from accel.data.rows import Rows
 from accel.data.values import Label, listing, match_labels
 from accel.errors import DataError, setting
 
+_BLOCK_ROWS = 512
+
 
 def strata(dataset: Dataset) -> np.ndarray | None:
     """[rows]: a number for each row's combination of classes; None if no target is a class."""
@@ -68,17 +70,27 @@ def class_weights(rows: Rows, codec: Codec, spec: str | Mapping[Label, float] | 
         raise DataError(
             f"class weights need one target, of classes; use row weights ({setting('weight')})"
         )
-    members = np.nan_to_num(rows.y)
+    classes = _class_indices(rows.y)
+    known = classes >= 0
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight.astype(np.float64)
     if isinstance(spec, Mapping):
         factors = _factors_by_label(spec, codec.targets[0].classes)
     elif spec == "balanced":
-        totals = np.bincount(members.argmax(axis=1), weight * members.any(axis=1), codec.outputs)
+        totals = np.bincount(classes[known], weight[known], codec.outputs)
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf)
     else:
         raise DataError(f"class weights are 'balanced' or a weight for each label, not {spec!r}")
-    weight *= np.where(members.any(axis=1), factors[members.argmax(axis=1)], 1)
+    weight[known] *= factors[classes[known]]
     return replace(rows, weight=weight.astype(np.float32))
+
+
+def _class_indices(y: np.ndarray) -> np.ndarray:
+    """[rows]: the class of each one-hot row, or -1 if it has none. Blocks keep the copies small."""
+    classes = np.empty(len(y), np.intp)
+    for start in range(0, len(y), _BLOCK_ROWS):
+        block = np.nan_to_num(y[start : start + _BLOCK_ROWS])
+        classes[start : start + _BLOCK_ROWS] = np.where(block.any(axis=1), block.argmax(axis=1), -1)
+    return classes
 
 
 def _factors_by_label(spec: Mapping[Label, float], classes: tuple[Label, ...]) -> np.ndarray:

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from accel.data import (
     Column,
     Dataset,
     DataWarning,
+    ReadOptions,
     Target,
     class_weights,
     folds,
@@ -156,6 +158,26 @@ def test_class_weights_multiply_in():
     assert class_weights(balanced, codec, {"b": 3}).weight[3] == 6
     with pytest.raises(DataError, match="no class 'c'"):
         class_weights(rows, codec, {"c": 3})
+
+
+def test_a_row_without_a_class_counts_for_none_and_keeps_its_weight():
+    codec, rows = encoded(X[:5], ["a", "a", "a", "b", None])
+    weight = class_weights(rows, codec, "balanced").weight
+    np.testing.assert_allclose(weight, [2 / 3] * 3 + [2, 1], rtol=1e-6)
+
+
+def test_one_hot_targets_are_made_and_weighed_without_a_copy():
+    numbers = np.arange(27_000)
+    dataset = Dataset.from_arrays(numbers[:, None], numbers % 900)
+    codec = Codec.fit(dataset, ReadOptions(task="classify"))
+    tracemalloc.start()
+    try:
+        rows = class_weights(codec.encode(dataset), codec, "balanced")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert rows.y.shape == (27_000, 900)
+    assert peak < 1.15 * rows.y.nbytes
 
 
 def test_csv_keeps_formulas_as_text_and_numbers_whole():
