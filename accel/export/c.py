@@ -82,7 +82,7 @@ def _heads(net: Net, node: Node, functions: dict[Function, str]) -> list[tuple[i
         return functions.setdefault(function_of(activation), f"f{len(functions) + 1}")
 
     runs = function_runs(net, node)
-    return [(start, size, named(own)) for start, size, own in runs if own != "linear"]
+    return [(start, size, named(f)) for start, size, f in runs if f != "linear"]
 
 
 def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
@@ -96,9 +96,10 @@ def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
             raise refusal(node, "C", f"try {setting('format', 'onnx')}")
         at = {name: slot.start for name, slot in slots_of(net, node).items()}
         inputs = [(variables[name], sizes[name]) for name in node.inputs]
-        own = variables[node.name], sizes[node.name], inputs, at, net.shapes[node.name][0]
-        steps.append(_Step(node, *own, _heads(net, node, functions), state))
-        state += sizes[node.name] * node.layer.delays
+        variable, size = variables[node.name], sizes[node.name]
+        channels, heads = net.shapes[node.name][0], _heads(net, node, functions)
+        steps.append(_Step(node, variable, size, inputs, at, channels, heads, state))
+        state += size * node.layer.delays
     return steps
 
 
@@ -126,7 +127,7 @@ def c_source(model: Model, name: str = "model") -> str:
         )
     functions: dict[Function, str] = {}
     steps, coding = _steps(model.net, functions), coding_of(model)
-    bodies = {own: (f.name, f.value.c(number="{}f")) for f, own in functions.items()}
+    bodies = {c_name: (f.name, f.value.c(number="{}f")) for f, c_name in functions.items()}
     called = set(re.findall(r"fn_(\w+)", " ".join(body for _, body in bodies.values())))
     return _template().render(
         name=name,
@@ -137,7 +138,7 @@ def c_source(model: Model, name: str = "model") -> str:
         inputs=math.prod(coding.shape),
         features=math.prod(model.net.input_shape),
         probabilities=sum(len(result.labels) for result in coding.classes),
-        weights=[[f"{weight:.8e}f" for weight in own.tolist()] or ["0"] for own in model.weights],
+        weights=[[f"{w:.8e}f" for w in member.tolist()] or ["0"] for member in model.weights],
         calls={call: body for call, body in CALLS.items() if call in called},
         functions=bodies,
         softmax=any(head[2] == SOFTMAX for step in steps for head in step.heads),

@@ -77,11 +77,13 @@ class Coding:
 
 def _column_features(column: Column, source: int) -> list[Feature]:
     if column.kind == "category":
-        own = [Feature(source, "category", place) for place in range(len(column.categories))]
+        features = [Feature(source, "category", place) for place in range(len(column.categories))]
     else:
         factor = 0.0 if column.kind == "constant" else 1 / column.scale
-        own = [Feature(source, "number", column.offset, factor, column.fill)]
-    return own + [Feature(source, "missing")] * column.indicator
+        features = [Feature(source, "number", column.offset, factor, column.fill)]
+    if column.indicator:
+        features.append(Feature(source, "missing"))
+    return features
 
 
 def _table_features(columns: tuple[Column, ...]) -> tuple[Feature, ...]:

@@ -28,8 +28,9 @@ def _label(*lines: str) -> str:
 
     def plain(line: str) -> str:
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        cut = shown[:MAX_LABEL_CHARACTERS] + "..." * (len(shown) > MAX_LABEL_CHARACTERS)
-        return str(graphviz.escape(cut.replace("&", "&amp;")))
+        if len(shown) > MAX_LABEL_CHARACTERS:
+            shown = shown[:MAX_LABEL_CHARACTERS] + "..."
+        return str(graphviz.escape(shown.replace("&", "&amp;")))
 
     return graphviz.nohtml(r"\n".join(plain(line) for line in lines if line))
 
@@ -48,7 +49,9 @@ def _input_names(coding: Coding, count: int) -> list[str]:
         name = column.name + (f" (t-{coding.shape[0] - time})" if len(coding.shape) > 1 else "")
         if feature.kind == "category":
             name += f" = {column.categories[int(feature.offset)]}"
-        names.append(name + " is missing" * (feature.kind == "missing"))
+        elif feature.kind == "missing":
+            name += " is missing"
+        names.append(name)
     return names
 
 
@@ -69,17 +72,17 @@ def _neurons(wiring: Wiring) -> tuple[list[int], dict[int, str], list[tuple[int,
     heads = dict(zip(wiring.outputs, map(_function_name, each), strict=True))
     drawn, functions, links = list(range(wiring.size)), dict[int, str](), []
     for bundle in wiring.bundles:
-        own = bundle.function.name
+        function = bundle.function.name
         for place, cell in enumerate(range(bundle.start, bundle.start + bundle.size)):
             if bundle.weights is None:
                 source = bundle.sources[place]
-                alone = reads[source] == 1 and heads.get(source, own) == own
+                alone = reads[source] == 1 and heads.get(source, function) == function
                 if alone and functions.get(source) == "linear":
                     drawn[cell] = source
                     heads.pop(source, None)
                 else:
                     links.append((source, cell))
-            functions[drawn[cell]] = own
+            functions[drawn[cell]] = function
     for cell, head in heads.items():
         applied = [name for name in (functions[drawn[cell]], head) if name != "linear"]
         functions[drawn[cell]] = ", ".join(applied) or "linear"
@@ -118,12 +121,13 @@ def _draw_layers(graph: Any, net: Net) -> None:
     ids = {name: f"n{place}" for place, name in enumerate([INPUT, *net.nodes])}
 
     def shape(name: str) -> str:
-        return "steps of " * net.timed[name] + shape_text(net.shapes[name])
+        text = shape_text(net.shapes[name])
+        return f"steps of {text}" if net.timed[name] else text
 
     graph.attr("node", shape="box")
     graph.node(ids[INPUT], _label(INPUT, shape(INPUT)))
     for name, node in net.nodes.items():
-        functions = dict.fromkeys(_function_name(own) for _, _, own in function_runs(net, node))
+        functions = dict.fromkeys(_function_name(f) for _, _, f in function_runs(net, node))
         kind = ", ".join([node.layer.kind, *(f for f in functions if f != "linear")])
         count = sum(slot.parameter.size for slot in net.slots.values() if slot.node == name)
         label = _label(name, kind, shape(name), f"{count:,} parameters" if count else "")

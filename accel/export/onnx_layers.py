@@ -24,7 +24,7 @@ GATES = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}
 
 
 @dataclass(frozen=True)
-class _Site:
+class _NodeContext:
     """A node's place in the graph. `unrolled` is the shape (steps, rows, -1), as a value."""
 
     graph: Graph
@@ -46,12 +46,12 @@ class _Site:
         return [self.graph.constant(self.weights["bias"])] if self.layer.bias else []
 
 
-def _dense(context: _Site) -> str:
+def _dense(context: _NodeContext) -> str:
     weights, tied = context.graph.constant(context.weights["weights"]), bool(context.layer.tied_to)
     return context.graph.add("Gemm", context.x, weights, *context.bias(), transB=int(tied))
 
 
-def _rbf(context: _Site) -> str:
+def _rbf(context: _NodeContext) -> str:
     # |x|^2 - 2 x.c + |c|^2 cancels badly in float32.
     graph, centres = context.graph, context.weights["centres"].astype(np.float64)
     exact, x = partial(graph.constant, dtype=np.float64), graph.cast(context.x, np.float64)
@@ -62,7 +62,7 @@ def _rbf(context: _Site) -> str:
     return graph.add("Exp", graph.cast(graph.add("Mul", squares, factors), np.float32))
 
 
-def _convolution(context: _Site) -> str:
+def _convolution(context: _NodeContext) -> str:
     window, transposed = context.layer.window(context.shape), context.layer.transposed
     axes = zip(
         window.large, window.small, window.kernel, window.stride, window.padding, strict=True
@@ -85,17 +85,17 @@ def _convolution(context: _Site) -> str:
     return graph.add("Flatten", maps)
 
 
-def _pool(operator: str, context: _Site) -> str:
+def _pool(operator: str, context: _NodeContext) -> str:
     window = context.layer.window(context.shape)
     return context.on_maps(operator, kernel_shape=window.kernel, strides=window.stride)
 
 
-def _pad(context: _Site) -> str:
+def _pad(context: _NodeContext) -> str:
     top, bottom, left, right = margins(context.layer.padding)
     return context.on_maps("Pad", context.graph.integers([0, 0, top, left, 0, 0, bottom, right]))
 
 
-def _batch_norm(context: _Site) -> str:
+def _batch_norm(context: _NodeContext) -> str:
     arrays = [
         context.graph.constant(context.weights[n]) for n in ("scale", "shift", "mean", "variance")
     ]
@@ -106,7 +106,7 @@ def _last(graph: Graph, steps: str) -> str:
     return graph.add("Gather", steps, graph.integers(-1), axis=0)
 
 
-def _recurrent(context: _Site) -> str:
+def _recurrent(context: _NodeContext) -> str:
     graph, layer, weights = context.graph, context.layer, context.weights
 
     def gates(array: np.ndarray) -> np.ndarray:
@@ -126,7 +126,7 @@ def _recurrent(context: _Site) -> str:
     return graph.reshape(states if layer.sequences else _last(graph, states), -1, layer.size)
 
 
-SUMS: dict[str, Callable[[_Site], str]] = {
+SUMS: dict[str, Callable[[_NodeContext], str]] = {
     "dense": _dense,
     "rbf": _rbf,
     "conv": _convolution,
@@ -173,8 +173,12 @@ def member_output(graph: Graph, net: Net, weights: np.ndarray, x: str, unrolled:
     for node in (node for stage in net.groups for node in stage.nodes):
         inputs = [values[name] for name in node.inputs]
         slots = slots_of(net, node).items()
-        own = {name: weights[slot.span].reshape(slot.parameter.shape) for name, slot in slots}
-        context = _Site(graph, node.layer, inputs, net.shapes[node.inputs[0]], own, unrolled)
+        parameters = {
+            name: weights[slot.span].reshape(slot.parameter.shape) for name, slot in slots
+        }
+        context = _NodeContext(
+            graph, node.layer, inputs, net.shapes[node.inputs[0]], parameters, unrolled
+        )
         sums = context.x if passes_on(net, node) else SUMS[node.layer.kind](context)
         values[node.name] = _activated(graph, net, node, sums)
     return values[net.output]

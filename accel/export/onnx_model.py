@@ -87,8 +87,10 @@ def _predictions(graph: Graph, coding: Coding, mean: str) -> str:
 
 
 def _probabilities(graph: Graph, mean: str, result: Result) -> str:
-    own = graph.add("Max", _class_outputs(graph, mean, result), graph.constant(1e-30, np.float64))
-    return graph.add("Div", own, graph.add("ReduceSum", own, graph.integers([-1])))
+    floored = graph.add(
+        "Max", _class_outputs(graph, mean, result), graph.constant(1e-30, np.float64)
+    )
+    return graph.add("Div", floored, graph.add("ReduceSum", floored, graph.integers([-1])))
 
 
 def onnx_model(model: Model, name: str = "model") -> Any:

@@ -15,9 +15,10 @@ MAX_LABELLED = 25
 
 def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
     axes.imshow(np.sqrt(counts), cmap="Blues")
-    axes.set(xlabel="predicted", ylabel="true")
+    axes.set(xlabel="predicted class", ylabel="true class")
     if len(labels) <= MAX_LABELLED:
-        axes.set_xticks(range(len(labels)), labels, rotation=45 * (max(map(len, labels)) > 3))
+        rotation = 45 if max(map(len, labels)) > 3 else 0
+        axes.set_xticks(range(len(labels)), labels, rotation=rotation)
         axes.set_yticks(range(len(labels)), labels)
         for row, column in np.argwhere(counts):
             colour = "white" if counts[row, column] > counts.max() / 3 else "black"
@@ -29,16 +30,16 @@ def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
 def _mistakes(
     panel: Any, images: np.ndarray, outputs: np.ndarray, y: np.ndarray, labels: list[str]
 ) -> None:
-    true, said = y.argmax(axis=1), outputs.argmax(axis=1)
-    wrong = np.flatnonzero(true != said)
-    worst = wrong[np.argsort(outputs[wrong, true[wrong]] - outputs[wrong, said[wrong]])]
+    true, predicted = y.argmax(axis=1), outputs.argmax(axis=1)
+    wrong = np.flatnonzero(true != predicted)
+    worst = wrong[np.argsort(outputs[wrong, true[wrong]] - outputs[wrong, predicted[wrong]])]
     panel.suptitle("the worst mistakes: true → predicted" if len(worst) else "no mistakes")
     grid = panel.subplots(*MISTAKES).ravel()
     for axes in grid:
         axes.set_axis_off()
     for axes, row in zip(grid, worst, strict=False):
         show_image(axes, images[row])
-        axes.set_title(f"{labels[true[row]]} → {labels[said[row]]}", size=8)
+        axes.set_title(f"{labels[true[row]]} → {labels[predicted[row]]}", size=8)
 
 
 def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarray) -> None:
@@ -49,20 +50,22 @@ def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarra
     assert rows.y is not None
     runs = list(target_runs(codec.targets))[:6]
     pictured = rows.x.ndim == 4 and runs[0][0].kind == "class"
-    with figure(path, 5.5 * (len(runs) + pictured), 5) as drawn:
-        panels = np.atleast_1d(drawn.subfigures(1, len(runs) + pictured))
+    count = len(runs) + 1 if pictured else len(runs)
+    with figure(path, 5.5 * count, 5) as drawn:
+        panels = np.atleast_1d(drawn.subfigures(1, count))
         for panel, (target, run) in zip(panels, runs, strict=False):
             axes, labels = panel.subplots(), [str(label)[:16] for label in target.classes]
-            axes.set_title(target.name[:40])
             if target.kind == "class":
+                axes.set_title(f"{target.name[:32]}: confusion matrix")
                 _confusion(axes, confusion(outputs[:, run], rows.y[:, run]), labels)
             else:
-                true, said = (
+                true, predicted = (
                     a[:, run].astype(float) * target.scale + target.offset
                     for a in (rows.y, outputs)
                 )
-                axes.plot(true, said, ".", alpha=0.4)
+                axes.set_title(f"{target.name[:32]}: predicted against true")
+                axes.plot(true, predicted, ".", alpha=0.4)
                 axes.axline((target.offset, target.offset), slope=1, color="gray")
-                axes.set(xlabel="true", ylabel="predicted")
+                axes.set(xlabel="true value", ylabel="predicted value")
             if pictured and run.start == 0:
                 _mistakes(panels[-1], rows.x, outputs[:, run], rows.y[:, run], labels)

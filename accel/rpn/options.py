@@ -101,7 +101,7 @@ def splitter(separators: str) -> Callable[[str], list[str]]:
     return lambda line: [value for value in map(str.strip, pattern.split(line)) if value]
 
 
-def _real(text: str) -> float:
+def _number(text: str) -> float:
     try:
         if abs(number := float(text)) < 1e38:
             return number
@@ -110,16 +110,18 @@ def _real(text: str) -> float:
     raise AccelError(f"{text!r} is not a number")
 
 
-def _whole(text: str, least: int = 0) -> int:
-    if not re.fullmatch(r"\+?\d{1,19}", text.strip()) or int(text) < least:
-        raise AccelError(f"{text!r} is not a whole number of at least {least}")
+def _integer(text: str, minimum: int = 0) -> int:
+    if not re.fullmatch(r"\+?\d{1,19}", text.strip()) or int(text) < minimum:
+        raise AccelError(f"{text!r} is not a whole number of at least {minimum}")
     return int(text)
 
 
-def _list(text: str, read: Callable[[str], T], least: int, most: float = math.inf) -> list[T]:
+def _list(text: str, read: Callable[[str], T], minimum: int, maximum: float = math.inf) -> list[T]:
     values = [read(part) for part in text.split(",")]
-    if not least <= len(values) <= most:
-        count = least if least == most else f"{least} or {'more' if most > 2 else most}"
+    if not minimum <= len(values) <= maximum:
+        count = (
+            minimum if minimum == maximum else f"{minimum} or {'more' if maximum > 2 else maximum}"
+        )
         raise AccelError(f"it takes {count} values, with commas between")
     return values
 
@@ -137,7 +139,7 @@ def _parameters(text: str) -> dict[str, float]:
     following = names[names.index(_name("parameter", name, names)) :]
     if not values:
         raise AccelError(f"give a value, as in {following[0]}={PARAMETERS[following[0]]:g}")
-    numbers = _list(values[0], _real, 1)
+    numbers = _list(values[0], _number, 1)
     if len(numbers) > len(following):
         raise AccelError(f"there are values only for {', '.join(following)}")
     return dict(zip(following, numbers, strict=False))
@@ -145,20 +147,20 @@ def _parameters(text: str) -> dict[str, float]:
 
 _FLAGS = {"-a": "lattice", "-u": "round", "-h": "help", "--help": "help"}
 _VALUES: dict[str, tuple[str, Callable[[str], object]]] = {
-    "EPOCHS": ("epochs", lambda text: _whole(text, 1)),
-    "-t": ("sizes", lambda text: _list(text, lambda size: _whole(size, 1), 2)),
-    "-e": ("target", _real),
+    "EPOCHS": ("epochs", lambda text: _integer(text, 1)),
+    "-t": ("sizes", lambda text: _list(text, lambda size: _integer(size, 1), 2)),
+    "-e": ("target", _number),
     "-l": ("function", lambda text: _name("function", text, list(FUNCTIONS))),
     "-o": ("output", lambda text: _name("function", text, list(FUNCTIONS))),
     "-c": ("cost", lambda text: _name("cost", text, list(COSTS))),
-    "-m": ("trail", _whole),
-    "-b": ("best_minimum", lambda text: _whole(text) >= 0),
+    "-m": ("trail", _integer),
+    "-b": ("best_minimum", lambda text: _integer(text) >= 0),
     "-S": ("separators", str),
-    "-s": ("seed", _whole),
+    "-s": ("seed", _integer),
     "-f": ("save_to", str),
     "-r": ("run", str),
     "--backend": ("backend", str),
-    "--device": ("device", _whole),
+    "--device": ("device", _integer),
 }
 
 
@@ -170,11 +172,11 @@ def _apply(options: Options, flag: str, text: str) -> None:
     elif flag == "-d":
         options.debug += 1
     elif flag == "-n":
-        options.parameters["NRM_MIN"], options.parameters["NRM_MAX"] = _list(text, _real, 2, 2)
+        options.parameters["NRM_MIN"], options.parameters["NRM_MAX"] = _list(text, _number, 2, 2)
     elif flag == "-P":
         options.parameters |= _parameters(text)
     else:
-        options.wiring.append((flag, _list(text, _whole, 1 if flag == "-p" else 2, 2)))
+        options.wiring.append((flag, _list(text, _integer, 1 if flag == "-p" else 2, 2)))
 
 
 def parse(arguments: Sequence[str]) -> Options:

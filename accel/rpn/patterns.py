@@ -79,9 +79,8 @@ def _target(name: str, values: np.ndarray, words: tuple[str, ...], function: str
     to = (0.0, 1.0) if function in ("sigmoid", "softmax") else (-1.0, 1.0)
     offset, scale = _scaling(values, to)
     if function == "softmax" and values.min() == values.max():
-        offset = float(
-            values[0] - (values[0] == 1)
-        )  # a class that no pattern has, or that all have
+        # A class that every pattern has is coded as 1, and one that none has as 0.
+        offset = 0.0 if values[0] == 1 else float(values[0])
     return Target(name, offset=offset, scale=scale, words=words)
 
 

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from accel.data import Codec, Dataset
+from accel.plots.evaluation import plot_evaluation
+from accel.plots.pictures import plot_columns, plot_images, plot_reconstructions
+from accel.plots.search import plot_search
+from accel.plots.series import plot_series
+
+X = np.random.default_rng(0).random((8, 4))
+TIMES = np.arange(8)
+
+
+def evaluation(path, y):
+    dataset = Dataset.from_arrays(X, y)
+    rows = (codec := Codec.fit(dataset)).encode(dataset)
+    plot_evaluation(path, codec, rows, rows.y[::-1])
+
+
+PLOTS = {
+    "confusion": lambda path: evaluation(path, ["a", "b"] * 4),
+    "regression": lambda path: evaluation(path, X[:, 0]),
+    "columns": lambda path: plot_columns(path, [("a", X[:, 0]), ("b", ["u", "v"] * 4)]),
+    "images": lambda path: plot_images(path, X.reshape(8, 1, 2, 2)),
+    "reconstructions": lambda path: plot_reconstructions(path, {"in": X, "out": X / 2}, X[:, 0]),
+    "search": lambda path: plot_search(path, X[:, 0], X[:, :3], 2.0),
+    "series": lambda path: plot_series(path, ["a", "b"], (TIMES, X), (TIMES + 8, X)),
+}
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_a_plot_has_a_title_and_labelled_axes(name, tmp_path, monkeypatch):
+    figures, save = [], Figure.savefig
+
+    def keep(figure, *arguments, **options):
+        figures.append(figure)
+        save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    PLOTS[name](tmp_path / "plot.png")
+    (figure,) = figures
+    assert figure.axes
+    for axes in figure.axes:
+        assert axes.get_title() or figure.get_suptitle()
+        if axes.axison:
+            assert any(a.get_xlabel() for a in axes.get_shared_x_axes().get_siblings(axes))
+            assert any(a.get_ylabel() for a in axes.get_shared_y_axes().get_siblings(axes))
