@@ -15,7 +15,7 @@ MNIST := $(or $(if $(ACCEL_TEST_DATA),$(wildcard $(ACCEL_TEST_DATA)/mnist)),mnis
 # A machine with a GPU is often offline, and has CuPy in its own Python.
 GPU_PYTHON ?= python3
 
-.PHONY: demo mnist test lint bench cupy oclgrind wheel test-gpu
+.PHONY: demo mnist test lint reference bench cupy oclgrind wheel test-gpu
 
 demo: $(call with,demo)
 	$(PYTHON) -m accel train digits --validation 0.2 --out demo.safetensors --plot demo.png
@@ -34,6 +34,9 @@ lint: $(call with,lint)
 	cd build/lint && $(LINT_PYTHON) -m mypy --config-file ../../pyproject.toml --cache-dir ../mypy accel
 	cd build/lint && $(LINT_PYTHON) -c "from importlinter.cli import lint_imports_command as c; c()" \
 		--config ../../pyproject.toml --no-cache
+
+reference: $(call with,test)
+	$(PYTHON) docs/make_reference.py > docs/reference.md
 
 bench: $(call with,bench)
 	$(PYTHON) -m accel bench run $(BENCH_FLAGS)

@@ -5,10 +5,11 @@ from accel.data import ReadOptions
 from accel.errors import AccelError, BackendError, DataError, DivergedError
 from accel.families.autoencoder.model import AutoencoderModel
 from accel.families.belief.model import BeliefModel
-from accel.families.fitting import Fitted, fit
+from accel.families.fitting import fit
+from accel.families.loading import load
+from accel.families.results import Fitted
 from accel.families.series.model import SeriesModel
 from accel.graph.net import Net, Node
-from accel.models.file import load
 from accel.models.model import Model
 from accel.models.neurons import NeuronGraph
 from accel.ops.symbolic import custom_cost, custom_function
@@ -20,9 +21,12 @@ from accel.search.settings import Search
 from accel.search.tables import search_table
 from accel.training.checkpoints import Checkpointing
 from accel.training.gradient_check import check_gradients
-from accel.training.loop import Hooks, train
+from accel.training.history import History
+from accel.training.hooks import Hooks, Progress
+from accel.training.loop import Callback, Run
 from accel.training.recipe import Recipe
 from accel.training.stream import Stream
+from accel.training.train import train
 from accel.training.workbench import Workbench
 
 __all__ = [
@@ -32,12 +36,14 @@ __all__ = [
     "AutoencoderModel",
     "BackendError",
     "BeliefModel",
+    "Callback",
     "Checkpointing",
     "DataError",
     "DivergedError",
     "DrawnBouncer",
     "Fitted",
     "Found",
+    "History",
     "Hooks",
     "LatticeBouncer",
     "Model",
@@ -45,9 +51,11 @@ __all__ = [
     "Net",
     "NeuronGraph",
     "Node",
+    "Progress",
     "ReadOptions",
     "Recipe",
     "Rprop",
+    "Run",
     "Search",
     "SeriesModel",
     "Stream",

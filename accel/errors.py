@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,17 @@ from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_SYNONYMS = {
+    "learning_rate": "lr",
+    "max_iter": "epochs",
+    "random_state": "seed",
+    "hidden_layer_sizes": "hidden",
+    "callbacks": "hooks",
+    "device": "backend",
+    "sample_weight": "weight",
+}
+"""Other libraries' names for our options."""
 
 
 class AccelError(ValueError):
@@ -60,6 +72,20 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> AccelError:
     alike = difflib.get_close_matches(str(name).lower(), names, 1)
     hint = f" (did you mean {alike[0]!r}?)" if alike else ""
     return AccelError(f"unknown {what} {name!r}{hint}; choose from {', '.join(names)}")
+
+
+def refuse_unknown_options(
+    options: Iterable[str], known: Iterable[str], function: Callable[..., object]
+) -> None:
+    """Refuse a misspelt keyword of `function`, which takes the `known` ones besides its own."""
+    names = {*known, *inspect.signature(function).parameters}
+    for name in options:
+        if name not in names:
+            alike = difflib.get_close_matches(_SYNONYMS.get(name, name), names, 1)
+            hint = (
+                f"did you mean {setting(alike[0])}?" if alike else f"see help({function.__name__})"
+            )
+            raise AccelError(f"{function.__name__} has no option {setting(name)}; {hint}")
 
 
 def choose(what: str, name: object, table: Mapping[str, T]) -> T:

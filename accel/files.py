@@ -12,6 +12,11 @@ from accel.errors import AccelError
 PathLike = str | os.PathLike[str]
 
 
+def is_path(source: object) -> bool:
+    """Whether `source` names something to read."""
+    return isinstance(source, str | os.PathLike)
+
+
 def _draft_beside(target: Path) -> Path:
     return target.with_name(f".{secrets.token_hex(6)}{target.suffix[:16]}")
 
@@ -66,6 +71,29 @@ def free_name(path: PathLike) -> Path:
         number += 1
         candidate = wanted.with_stem(f"{wanted.stem}-{number}")
     return candidate
+
+
+def _claim_name(path: PathLike) -> Path:
+    """`free_name`, made as an empty file so that no other process can take it too."""
+    while True:
+        try:
+            (name := free_name(path)).touch(exist_ok=False)
+            return name
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise AccelError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def new_file(path: PathLike) -> Iterator[Path]:
+    """Yield a claimed name to write, which is given up again if the writing fails."""
+    name = _claim_name(path)
+    try:
+        yield name
+    finally:
+        if not name.stat().st_size:
+            name.unlink()
 
 
 def cache_folder() -> Path:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 
 from accel.errors import AccelError
 
@@ -20,3 +21,8 @@ def check_float(name: str, value: object, least: float, below: float = math.inf)
         limit = f"from {least:g} to below {below:g}" if below < math.inf else f"from {least:g} up"
         raise AccelError(f"{name} must be a number {limit}, not {value!r}")
     return float(value)  # type: ignore[arg-type]
+
+
+def check_sizes(hidden: int | Iterable[int], name: str = "a hidden size") -> tuple[int, ...]:
+    """The sizes of hidden layers. One number is one layer."""
+    return tuple(check_int(name, n) for n in (hidden if isinstance(hidden, Iterable) else [hidden]))

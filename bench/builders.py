@@ -13,17 +13,19 @@ from accel.graph.net import Net
 from accel.layers import GRU, Dense
 from accel.models.model import Model
 from accel.optim.restarts import RestartRule
+from accel.optim.rprop import Rprop
 from accel.search.job import Job
+from accel.training.recipe import Recipe
 
 XOR = "0,0,0\n0,1,1\n1,0,1\n1,1,0\n"
 
 
 def training(data: Dataset, model: str, members: int = 1, **options: Any) -> Training:
     """What `accel train DATA --model MODEL` would train, by default for one epoch."""
-    family, training_settings = resolve(model, {"epochs": 1} | options)
+    family, recipe = resolve(model, {"epochs": 1} | options)
     problem = Problem(Codec.fit(data), data)
     built = family.build(problem, members=members)
-    recipe = family.recipe(problem, training_settings).settled(len(data))
+    recipe = family.recipe(problem, recipe).settled(len(data))
     # Peers need batches of one size.
     train = built.rows(data.take(slice(len(data) - len(data) % (recipe.batch or 1))))
     return Training(built, recipe, train, built.rows(data.test))
@@ -46,7 +48,7 @@ def sunspot_members(sources: Sources) -> Training:
     """The forecaster's net and recipe, on ready-made windows."""
     train, test = sources.sunspots()
     net = Net(1, [GRU(16), Dense(1)], sequence=True)
-    recipe = recurrent_recipe({"epochs": sources.sized(3, 1)}).settled(len(train))
+    recipe = recurrent_recipe(Recipe(epochs=sources.sized(3, 1))).settled(len(train))
     return Training(Model(net, "mse", members=sources.sized(64, 8)), recipe, train, test)
 
 
@@ -55,7 +57,7 @@ def restarts(rows: Rows, hidden: int, members: int, epochs: int, gpu_factor: int
     assert rows.y is not None
     net = Net(rows.x.shape[1], [Dense(hidden, "sigmoid"), Dense(rows.y.shape[1], "sigmoid")])
     return Restarts(
-        Job(net, "mse", rows, RestartRule(epochs=epochs, patience=0)), members, gpu_factor
+        Job(net, "mse", rows, RestartRule(Rprop(), epochs=epochs, patience=0)), members, gpu_factor
     )
 
 

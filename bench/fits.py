@@ -13,7 +13,7 @@ from accel.bench.work import Fit, Score, floats
 from accel.data import Rows
 from accel.families.catalogue import resolve
 from accel.families.problem import Sources
-from accel.training.loop import NO_HOOKS
+from accel.training.hooks import NO_HOOKS
 
 
 def table(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +53,7 @@ class FamilyFit(Entry):
     def run(self) -> None:
         rows = self._work.train
         assert rows.y is not None
-        family, training_settings = resolve(self._work.model, self._work.settings)
+        family, recipe = resolve(self._work.model, self._work.settings)
         self._labelled = family.labelled
         problem = family.load(Sources((rows.x, rows.y.argmax(1) if family.labelled else None)), 0)
         self._model = model = family.build(problem, backend=self._device)
@@ -61,7 +61,7 @@ class FamilyFit(Entry):
             model,
             model.rows(problem.train),
             None,
-            family.recipe(problem, training_settings),
+            family.recipe(problem, recipe),
             NO_HOOKS,
         )
 

@@ -14,7 +14,7 @@ from accel.bench.entry import REHEARSED_STEPS, Entry, Variants
 from accel.bench.fits import our_fit
 from accel.bench.peak import BlasPeak, KernelPeak
 from accel.bench.work import SCORED_MEMBERS, Command, Fit, Peak, Restarts, Score, Training, Work
-from accel.search.driver import Engine
+from accel.search.driver import run_restarts
 from accel.search.results import RestartResults
 from accel.search.runner import Runner
 from accel.search.state import SearchState, Stop
@@ -60,7 +60,7 @@ class _FirstErrors(SearchState):
 
 
 class OurRestarts(Entry):
-    """The engine behind `accel search`. Its time includes making the starting weights."""
+    """The loop behind `accel search`. Its time includes making the starting weights."""
 
     def __init__(self, work: Restarts, device: Device, gpu: bool) -> None:
         self._work, self._device, self._members = work, device, work.members_on(gpu)
@@ -71,7 +71,7 @@ class OurRestarts(Entry):
         self._state = _FirstErrors(self._work.job.net.size, 1, Stop(self._members))
 
     def run(self) -> None:
-        Engine(lambda *_: self._runner).run(self._work.job, self._state)
+        run_restarts(lambda *_: self._runner, self._work.job, self._state)
 
     def rehearse(self) -> float:
         self._runner.poll()

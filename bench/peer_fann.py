@@ -64,7 +64,7 @@ class FannRestarts(Entry):
         return int(data)
 
     def _configure(self, net: int) -> None:
-        descent = self._work.job.descent
+        rule = self._work.job.rule
         settings = {
             "activation_function_hidden": SIGMOID,
             "activation_function_output": SIGMOID,
@@ -73,11 +73,11 @@ class FannRestarts(Entry):
             "activation_steepness_output": 0.5,
             "training_algorithm": RPROP,
             "train_error_function": LINEAR_ERROR,
-            "rprop_increase_factor": descent.rule.grow,
-            "rprop_decrease_factor": descent.rule.shrink,
-            "rprop_delta_min": descent.rule.least_step,
-            "rprop_delta_max": descent.rule.most_step,
-            "rprop_delta_zero": descent.first_step,
+            "rprop_increase_factor": rule.optimizer.grow,
+            "rprop_decrease_factor": rule.optimizer.shrink,
+            "rprop_delta_min": rule.optimizer.least_step,
+            "rprop_delta_max": rule.optimizer.most_step,
+            "rprop_delta_zero": rule.first_step,
         }
         for name, value in settings.items():
             typed = c_int(value) if isinstance(value, int) else c_float(value)
@@ -111,7 +111,7 @@ class FannRestarts(Entry):
         list(self._threads.map(lambda net: train(net, self._data, epochs, 0, -1.0), self._nets))
 
     def run(self) -> None:
-        self._train(self._work.job.descent.epochs)
+        self._train(self._work.job.rule.epochs)
 
     def rehearse(self) -> float:
         self._train(1)

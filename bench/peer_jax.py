@@ -67,11 +67,9 @@ class JaxTraining(_JaxEntry):
         (layers, mean, square), (batch, rate, count), recipe = state, now, self._work.recipe
         x, y = each(lambda rows: rows.at[batch].get(mode="promise_in_bounds"), data)
         gradient = jax.grad(self._loss)(layers, x, x.reshape(len(x), -1) if y is None else y)
-        if recipe.clip:
+        if clip := recipe.clip:
             length = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(gradient)))
-            gradient = each(
-                lambda g: g * (recipe.clip / jnp.maximum(length, recipe.clip)), gradient
-            )
+            gradient = each(lambda g: g * (clip / jnp.maximum(length, clip)), gradient)
         if decay := self._work.decay:
             gradient = each(lambda g, w: g + decay * w if w.ndim > 1 else g, gradient, layers)
         rule: Any = recipe.rule
@@ -144,7 +142,7 @@ class JaxRestarts(_JaxEntry):
         return jnp.square(x - y).sum() / (2 * len(self._work.job.rows))
 
     def _descent(self, start: Any, x: Any, y: Any) -> Any:
-        descent, rule = self._work.job.descent, self._work.job.descent.rule
+        restart, rule = self._work.job.rule, self._work.job.rule.optimizer
 
         def resized(step: Any, agreement: Any) -> Any:
             factor = jnp.where(agreement > 0, rule.grow, jnp.where(agreement < 0, rule.shrink, 1))
@@ -159,9 +157,9 @@ class JaxRestarts(_JaxEntry):
             layers = each(lambda w, sign, step: w - sign * step, layers, signs, steps)
             return (layers, steps, signs, jnp.minimum(best, loss)), None
 
-        steps = each(lambda w: jnp.full_like(w, descent.first_step), start)
+        steps = each(lambda w: jnp.full_like(w, restart.first_step), start)
         state = start, steps, each(jnp.zeros_like, start), jnp.float32(np.inf)
-        return lax.scan(epoch, state, length=descent.epochs)[0][3]
+        return lax.scan(epoch, state, length=restart.epochs)[0][3]
 
     def run(self) -> None:
         self._errors = jax.block_until_ready([self._descend(s, *self._data) for s in self._starts])

@@ -19,7 +19,6 @@ from accel.bench.work import Fit, Score, Training, classes_score, split_layers
 from accel.families.rbf import centres
 from accel.layers import Dense
 from accel.optim.rules import Adam, Momentum
-from accel.training.recipe import RATES
 
 ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "sigmoid": "logistic", "linear": "identity"}
 
@@ -38,7 +37,7 @@ def _settings(work: Training) -> dict[str, Any]:
         "activation": ACTIVATIONS[functions.pop()],
         "batch_size": work.batch,
         "alpha": work.decay * work.batch,
-        "learning_rate_init": work.recipe.lr if constant else RATES[type(rule)]["constant"],
+        "learning_rate_init": work.recipe.lr if constant else rule.default_rates["constant"],
         "n_iter_no_change": work.epochs + 1,
         "random_state": 0,
     }

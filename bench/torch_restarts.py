@@ -60,7 +60,7 @@ class TorchRestarts(TorchEntry):
 
     def _epoch(self) -> None:
         self._backpropagate()
-        rule, (weights, gradients, steps, signs) = self._work.job.descent.rule, self._flat
+        rule, (weights, gradients, steps, signs) = self._work.job.rule.optimizer, self._flat
         agreement = gradients.sign_() * signs
         steps.mul_(
             torch.where(agreement > 0, rule.grow, torch.where(agreement < 0, rule.shrink, 1))
@@ -70,14 +70,14 @@ class TorchRestarts(TorchEntry):
         weights.addcmul_(signs, steps, value=-1)
 
     def _descend(self, start: torch.Tensor, epochs: int) -> torch.Tensor:
-        self._flat[0], self._flat[2], self._flat[3] = start, self._work.job.descent.first_step, 0
+        self._flat[0], self._flat[2], self._flat[3] = start, self._work.job.rule.first_step, 0
         self._best.fill_(np.inf)
         for _ in range(epochs):
             self._advance()
         return self._best.cpu().clone()
 
     def run(self) -> None:
-        self._errors = [self._descend(s, self._work.job.descent.epochs) for s in self._starts]
+        self._errors = [self._descend(s, self._work.job.rule.epochs) for s in self._starts]
 
     def rehearse(self) -> float:
         return len(self._descend(self._starts[0], REHEARSED_STEPS))

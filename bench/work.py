@@ -11,7 +11,7 @@ from accel.graph.net import Net
 from accel.layers import Conv, Layer
 from accel.layers.recurrent import Recurrent
 from accel.models.model import Model
-from accel.optim.update import SCHEDULES
+from accel.optim.schedules import SCHEDULES
 from accel.randomness import fold, permutation, purpose, seed_key
 from accel.search.job import Job
 from accel.training.recipe import Recipe
@@ -169,7 +169,7 @@ class Restarts(Work):
 
     @property
     def amount(self) -> float:
-        return self.members * self.job.descent.epochs
+        return self.members * self.job.rule.epochs
 
     @property
     def flops(self) -> float:

@@ -29,8 +29,8 @@ def result(work, device):
         recipe = replace(work.recipe, batch=ROWS, epochs=1)
         return Trainer(model, work.train.take(slice(ROWS)), recipe, device).run_epoch()
     if isinstance(work, Restarts):
-        rows, descent = work.job.rows.take(slice(37)), replace(work.job.descent, epochs=2)
-        return descended(replace(work.job, rows=rows, descent=descent), device, range(3)).errors
+        rows, rule = work.job.rows.take(slice(37)), replace(work.job.rule, epochs=2)
+        return descended(replace(work.job, rows=rows, rule=rule), device, range(3)).errors
     settings = work.settings | {"hidden": (5, 3)[: len(work.settings["hidden"])]}
     x, y = work.train.x[:20], np.arange(20) % 2 if work.model == "rbf" else None
     return accel.fit(x, y, model=work.model, backend=device, **settings).summary["train_loss"]

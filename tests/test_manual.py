@@ -71,3 +71,8 @@ def test_the_notebook_s_commands_are_ones_that_accel_takes():
         ["cuda"],
         "cuda",
     ]
+
+
+def test_the_reference_is_what_the_docstrings_say(capsys):
+    runpy.run_path(ROOT / "docs" / "make_reference.py", run_name="__main__")
+    assert capsys.readouterr().out == (ROOT / "docs" / "reference.md").read_text(), "make reference"

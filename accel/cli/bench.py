@@ -17,8 +17,16 @@ GROUPS = "models, populations, startup, scaling, sharing, sweeps or all"
 def add_to(commands: options.Commands) -> None:
     summary = "measure speed beside PyTorch, JAX, scikit-learn and FANN"
     bench = commands.add_parser("bench", help=summary, description=f"M{summary[1:]}.")
-    own = bench.add_subparsers(metavar="COMMAND", required=True)
-    parser = options.add_command(own, "run", "run the benchmarks on this machine", run)
+    actions = bench.add_subparsers(metavar="COMMAND", required=True)
+    parser = options.add_command(
+        actions,
+        "run",
+        "run the benchmarks on this machine",
+        run,
+        "",
+        "--quick",
+        "--only lenet --peers torch --out here.json",
+    )
     add = parser.add_argument
     listed: dict[str, Any] = {"type": options.names, "action": "extend", "metavar": "NAMES"}
     add("--quick", action="store_true", help="a few small workloads, on synthetic data")
@@ -34,7 +42,15 @@ def add_to(commands: options.Commands) -> None:
     add("--list", action="store_true", help="list the workloads, and run none")
     add("--out", metavar="FILE", help="save the results as JSON")
     options.add_json(parser)
-    parser = options.add_command(own, "compare", "show saved results side by side", compare)
+    parser = options.add_command(
+        actions,
+        "compare",
+        "show saved results side by side",
+        compare,
+        "FILE...",
+        "here.json there.json --plot speed.png",
+        "before.json after.json --fail-slower 15",
+    )
     add = parser.add_argument
     add("data", metavar="FILE", nargs="+", help="from `accel bench run --out`")
     add("--plot", metavar="FILE", help="draw the ratios to the peers, and the shares of the peak")
@@ -46,14 +62,18 @@ def add_to(commands: options.Commands) -> None:
     )
     options.add_json(parser)
     summary = "show what a training step launches on an NVIDIA GPU, without one"
-    parser = options.add_command(own, "kernels", summary, kernels)
+    parser = options.add_command(
+        actions, "kernels", summary, kernels, "", "--arch sm_90 --only mlp"
+    )
     parser.add_argument(
         "--arch", default="sm_90", help="sm_75 to sm_90; by default an H100's, sm_90"
     )
     parser.add_argument("--only", **listed, help="workloads; by default all that train")
     options.add_json(parser)
     summary = "compare nets trained on a few labels, with and without pretraining"
-    parser = options.add_command(own, "pretraining", summary, pretraining)
+    parser = options.add_command(
+        actions, "pretraining", summary, pretraining, "DATA", "mnist --labels 500"
+    )
     add = parser.add_argument
     add("data", metavar="DATA", help="IDX files with a test pair, or mnist")
     add("--labels", type=int, metavar="N", help="default 500")

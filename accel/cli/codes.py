@@ -15,9 +15,16 @@ DEFAULT_PICTURE = "samples.png"
 
 
 def _add_generate(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "generate", "draw samples from a belief net", generate)
+    parser = options.add_command(
+        commands,
+        "generate",
+        "draw samples from a belief net",
+        generate,
+        "MODEL [DATA]",
+        "belief.safetensors --count 64 --plot samples.png",
+    )
     add = parser.add_argument
-    add("model", metavar="MODEL")
+    add("model", metavar="MODEL", help="a belief net")
     add("data", metavar="DATA", nargs="*", help="rows to start from; by default, noise")
     add("--count", type=int, metavar="N", help="default 64, or the rows of DATA if they are fewer")
     add("--steps", type=int, default=1000, metavar="N", help="Gibbs steps; default 1000")
@@ -31,9 +38,24 @@ def _add_generate(commands: options.Commands) -> None:
 
 
 def add_to(commands: options.Commands) -> None:
-    encoding = options.add_command(commands, "encode", "write each row's code, as CSV", encode)
+    encoding = options.add_command(
+        commands,
+        "encode",
+        "write each row's code, as CSV",
+        encode,
+        "MODEL DATA",
+        "autoencoder.safetensors table.csv --out codes.csv",
+    )
     summary = "write each row's error and reconstruction, as CSV"
-    rebuilding = options.add_command(commands, "reconstruct", summary, reconstruct)
+    rebuilding = options.add_command(
+        commands,
+        "reconstruct",
+        summary,
+        reconstruct,
+        "MODEL DATA",
+        "autoencoder.safetensors table.csv --errors-only",
+        "autoencoder.safetensors mnist --plot pairs.png",
+    )
     for parser in (encoding, rebuilding):
         options.add_model_and_data(parser)
         parser.add_argument("--out", metavar="FILE", help="in place of standard output")
@@ -92,8 +114,8 @@ def reconstruct(arguments: argparse.Namespace) -> None:
 
 def generate(arguments: argparse.Namespace) -> None:
     from accel.families.belief.model import DEFAULT_SAMPLES, BeliefModel
+    from accel.families.loading import load
     from accel.files import free_name
-    from accel.models.file import load
     from accel.plots import pictures
 
     model = load(arguments.model)
@@ -104,8 +126,8 @@ def generate(arguments: argparse.Namespace) -> None:
         arguments.plot = str(free_name(DEFAULT_PICTURE))
     options.check_outputs(arguments)
     start = model.read(arguments.data, options.reading(arguments)) if arguments.data else None
-    usual = DEFAULT_SAMPLES if start is None else min(DEFAULT_SAMPLES, len(start))
-    count = usual if arguments.count is None else arguments.count
+    default = DEFAULT_SAMPLES if start is None else min(DEFAULT_SAMPLES, len(start))
+    count = default if arguments.count is None else arguments.count
     if images and arguments.plot and count > pictures.MAX_PICTURED:
         raise AccelError(f"a picture holds {pictures.MAX_PICTURED:,} samples; for more, use --out")
     model.backend = options.device(arguments)

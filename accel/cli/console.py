@@ -6,11 +6,13 @@ import logging
 import math
 import os
 import shlex
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NoReturn
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, NoReturn, TextIO
 
 from accel.errors import AccelError, spelling
 from accel.files import replacing
@@ -67,25 +69,63 @@ def _messages(quiet: bool) -> Iterator[None]:
         log.setLevel(level)
 
 
+class _Unfailing:
+    """A stream for messages. If its reader has gone, the work goes on without them."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            _discard(self._stream)
+        return len(text)
+
+
+def _discard(stream: TextIO) -> None:
+    """Send the rest of a broken stream nowhere, so that Python's last flush cannot fail."""
+    with suppress(OSError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+@contextmanager
+def _sturdy_process() -> Iterator[None]:
+    """Closed or broken output does not end a run, and SIGTERM counts as Ctrl-C."""
+    with ExitStack() as stack:
+        if sys.stdout is None:
+            stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+        messages: Any = _Unfailing(sys.stderr or stack.enter_context(open(os.devnull, "w")))
+        stack.enter_context(redirect_stderr(messages))
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
 def run_command(name: str, command: Callable[[], int | None], quiet: bool = False) -> int:
     """The exit status of a command. A user's mistake is a message, and not a traceback."""
-    try:
-        with _messages(quiet), spelling(as_flag):
-            status = command() or 0
-            sys.stdout.flush()
-            return status
-    except BrokenPipeError:
-        # The reader has had enough. Python's own last flush must not complain either.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (AccelError, OSError) as error:
-        say(f"{name}: {error}")
-    except MemoryError:
-        say(f"{name}: out of memory; use a smaller net, a smaller batch or fewer rows")
-    except KeyboardInterrupt:
-        say(f"{name}: interrupted")
-        return INTERRUPTED
-    return 1
+    with _sturdy_process():
+        try:
+            with _messages(quiet), spelling(as_flag):
+                status = command() or 0
+                sys.stdout.flush()
+                return status
+        except BrokenPipeError:  # the reader has had enough
+            _discard(sys.stdout)
+            return 141
+        except (AccelError, OSError) as error:
+            say(f"{name}: {error}")
+        except MemoryError:
+            say(f"{name}: out of memory; use a smaller net, a smaller batch or fewer rows")
+        except KeyboardInterrupt:
+            say(f"{name}: interrupted")
+            return INTERRUPTED
+        return 1
 
 
 def _finite(value: Any) -> Any:
@@ -118,19 +158,6 @@ def write_columns(columns: Sequence[tuple[str, Any]], path: str | None = None) -
         return
     with replacing(path) as draft, open(draft, "w", encoding="utf-8", newline="") as stream:
         write_csv(stream, header, values)
-
-
-def score_text(score: Mapping[str, Any]) -> str:
-    """One line from what `Model.evaluate` gives."""
-    parts = []
-    if "accuracy" in score:
-        parts.append(f"accuracy {score['accuracy']:.2%}")
-    parts += [
-        f"{k.replace('_', ' ')} {score[k]:.5g}" for k in ("rmse", "squared_error") if k in score
-    ]
-    if "last_value_rmse" in score:
-        parts[-1] += f" (repeating the last value: {score['last_value_rmse']:.5g})"
-    return ", ".join([*parts, f"loss {score['loss']:.4g}"]) + f" on {score['rows']:,} rows"
 
 
 @contextmanager

@@ -8,7 +8,15 @@ from accel.errors import AccelError
 
 
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "devices", "show where nets can run, and why not", run)
+    parser = options.add_command(
+        commands,
+        "devices",
+        "show where nets can run, and why not",
+        run,
+        "",
+        "",
+        "--check --backend cuda",
+    )
     parser.add_argument("--refresh", action="store_true", help="test the drivers again")
     parser.add_argument(
         "--check",

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from accel.cli import codes, options
-from accel.cli.console import print_json, print_table, score_text
+from accel.cli.console import print_json, print_table
 from accel.errors import AccelError
 
 if TYPE_CHECKING:
@@ -14,7 +14,15 @@ MAX_PRINTED_CLASSES = 30
 
 
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "evaluate", "score a model on rows with targets", run)
+    parser = options.add_command(
+        commands,
+        "evaluate",
+        "score a model on rows with targets",
+        run,
+        "MODEL DATA",
+        "model.safetensors test.csv",
+        "digits.safetensors mnist --plot mistakes.png",
+    )
     options.add_model_and_data(parser)
     parser.add_argument("--plot", metavar="FILE", help="draw where the model goes wrong")
     options.add_json(parser)
@@ -41,6 +49,8 @@ def _plot(path: str, model: "Model", data: Any) -> None:
 
 
 def _print(score: dict[str, Any]) -> None:
+    from accel.models.scores import score_text
+
     if seen := [key for key in ("trained", "validation") if key in score]:
         for key in seen:
             print(f"{key} rows: {score_text(score[key])}")
@@ -51,8 +61,8 @@ def _print(score: dict[str, Any]) -> None:
     if "denoised_error" in score:
         before, after = score["noisy_error"], score["denoised_error"]
         print(f"with noise: squared error {after:.5g}, from {before:.5g}")
-    for name, own in score.get("targets", {}).items():
-        print(f"  {name}: " + ", ".join(f"{key} {value:.5g}" for key, value in own.items()))
+    for name, scores in score.get("targets", {}).items():
+        print(f"  {name}: " + ", ".join(f"{key} {value:.5g}" for key, value in scores.items()))
     if 0 < len(labels := [str(c) for c in score.get("classes", [])]) <= MAX_PRINTED_CLASSES:
         print()
         rows = [[label, *counts] for label, counts in zip(labels, score["confusion"], strict=True)]

@@ -6,9 +6,17 @@ from accel.cli import options
 
 
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "export", "write a model as C, ONNX or a drawing", run)
+    parser = options.add_command(
+        commands,
+        "export",
+        "write a model as C, ONNX or a drawing",
+        run,
+        "MODEL --format NAME --out FILE",
+        "model.safetensors --format c --out model.c",
+        "model.safetensors --format onnx --out model.onnx",
+    )
     add = parser.add_argument
-    add("model", metavar="MODEL")
+    add("model", metavar="MODEL", help=options.MODEL_HELP)
     add("--format", required=True, choices=["c", "dot", "onnx"], help="dot is for Graphviz")
     add("--out", required=True, metavar="FILE", help="the file to write")
     add("--name", default="model", help="starts every name in C, and titles a graph")
@@ -16,7 +24,7 @@ def add_to(commands: options.Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from accel.export import export
-    from accel.models.file import load
+    from accel.families.loading import load
 
     options.check_outputs(arguments)
     export(load(arguments.model), arguments.out, arguments.format, arguments.name)

@@ -13,7 +13,7 @@ def _epochs_or_file(text: str) -> int | str:
 
 
 def _add_rbf(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument_group("RBF nets").add_argument
+    add = parser.add_argument_group("with --model rbf").add_argument
     return [
         add("--centres", "--centers", metavar="HOW", help="kmeans, pooled, random or a file"),
         add("--width", type=share_or_data, metavar="X", help="auto, nearest, textbook or a number"),
@@ -24,7 +24,7 @@ def _add_rbf(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 
 
 def _add_autoencoder(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument_group("autoencoders").add_argument
+    add = parser.add_argument_group("with --model autoencoder").add_argument
     return [
         add("--tied", **FLAG, help="the decoder shares the encoder's weights"),
         add("--code-activation", metavar="NAME", help="default linear"),
@@ -34,7 +34,7 @@ def _add_autoencoder(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 
 
 def _add_belief(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument_group("belief nets").add_argument
+    add = parser.add_argument_group("with --model belief, and pretraining").add_argument
     return [
         add("--visible", metavar="KIND", help="the lowest units: binary or gaussian"),
         add("--gibbs", type=int, metavar="K", help="steps of contrastive divergence; default 1"),

@@ -11,8 +11,15 @@ BAND_DEVIATIONS = 2
 
 
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "forecast", "continue a series, as CSV", run)
-    options.add_model_and_data(parser)
+    parser = options.add_command(
+        commands,
+        "forecast",
+        "continue a series, as CSV",
+        run,
+        "MODEL DATA --steps N",
+        "model.safetensors sales.csv --steps 12 --plot forecast.png",
+    )
+    options.add_model_and_data(parser, "a table of the series so far")
     parser.add_argument("--steps", type=int, required=True, metavar="N", help="the rows to add")
     parser.add_argument("--plot", metavar="FILE", help="draw the forecast and its band")
     parser.add_argument("--out", metavar="FILE", help="in place of standard output")

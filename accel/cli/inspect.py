@@ -11,8 +11,16 @@ if TYPE_CHECKING:
 
 
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "inspect", "show a model's layers and data", run)
-    parser.add_argument("model", metavar="MODEL")
+    parser = options.add_command(
+        commands,
+        "inspect",
+        "show a model's layers and data",
+        run,
+        "MODEL",
+        "model.safetensors",
+        "model.safetensors --importance test.csv",
+    )
+    parser.add_argument("model", metavar="MODEL", help=options.MODEL_HELP)
     parser.add_argument(
         "--importance", dest="data", metavar="DATA", nargs="+", help="rank the inputs on these rows"
     )
@@ -22,9 +30,9 @@ def add_to(commands: options.Commands) -> None:
 
 
 def _facts(model: "Model") -> dict[str, Any]:
-    from accel.models.file import describe
+    from accel.models.file import FORMAT
 
-    described, net = describe(model), model.net
+    described, net = dict(model.to_file().metadata, format=FORMAT), model.net
     layers = [
         layer
         | {
@@ -80,7 +88,7 @@ def _print_importance(ranked: list[dict[str, Any]]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from accel.models.file import load
+    from accel.families.loading import load
     from accel.models.importance import importance
 
     if arguments.data is None:

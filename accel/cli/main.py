@@ -18,18 +18,26 @@ from accel.cli import (
 )
 from accel.cli.console import Parser, run_command
 
-COMMANDS = (devices, train, search, evaluate, predict, inspect, forecast, codes, export, bench)
+COMMANDS = (train, search, evaluate, predict, forecast, inspect, codes, export, devices, bench)
+DESCRIPTION = """Train small and medium neural networks on a GPU or the CPU.
+
+examples:
+  accel train digits
+  accel train table.csv --target price
+  accel predict model.safetensors new.csv"""
 
 
 def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     root = Parser(
         prog="accel",
-        description="Train small and medium neural networks on a GPU or the CPU.",
-        epilog="Start with `accel train digits`. `accel COMMAND --help` gives a command's options.",
+        usage="%(prog)s COMMAND [options]",
+        description=DESCRIPTION,
+        epilog="`accel COMMAND --help` gives a command's examples and options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     root.add_argument("--version", action="version", version=f"accel {__version__}")
-    commands = root.add_subparsers(metavar="COMMAND", required=True)
+    commands = root.add_subparsers(title="commands", prog="accel", metavar="COMMAND", required=True)
     for command in COMMANDS:
         command.add_to(commands)
     return root

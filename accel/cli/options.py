@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from accel.cli.console import INTERRUPTED, as_flag, say
 from accel.errors import AccelError
-from accel.files import check_writable, free_name
+from accel.files import check_writable, free_name, new_file
 
 if TYPE_CHECKING:
     from accel.backends.device import Device
@@ -21,16 +22,25 @@ DATA_HELP = (
     "a table, a FANN or .npz file, a folder of IDX files or of images, - for standard input, "
     "or one of digits, iris, wine, mnist, fashion-mnist"
 )
+MODEL_HELP = "a file from `accel train` or `accel search`"
 DEFAULT_MODEL = "model.safetensors"
 
 
 def add_command(
-    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], int | None]
+    commands: Commands,
+    name: str,
+    summary: str,
+    run: Callable[[argparse.Namespace], int | None],
+    operands: str,
+    *examples: str,
 ) -> argparse.ArgumentParser:
-    """A command's parser."""
+    """A command's parser. `operands` goes in the usage line, and `examples` follow its name."""
     parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        name, help=summary, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.usage = " ".join(["%(prog)s", *operands.split(), "[options]"])
+    lines = [f"  {parser.prog} {example}".rstrip() for example in examples]
+    parser.description = "\n".join([f"{summary[0].upper()}{summary[1:]}.", "", "examples:", *lines])
     parser.set_defaults(run=run)
     return parser
 
@@ -60,8 +70,8 @@ def class_weight(text: str) -> str | dict[str, float]:
     return {label: float(weight) for label, _, weight in (p.rpartition("=") for p in names(text))}
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
-    """--json."""
+def add_json(parser: Any) -> None:
+    """--json, in a parser or a group."""
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -90,7 +100,7 @@ def add_backend(parser: argparse.ArgumentParser, several: bool = False) -> None:
     """Where nets run."""
     group = parser.add_argument_group("device")
     group.add_argument("--backend", help="auto, cuda, opencl, native or cpu; also ACCEL_BACKEND")
-    which = "which device of that backend" + "; `all` for every GPU" * several
+    which = "which device of that backend" + ("; `all` for every GPU" if several else "")
     group.add_argument("--device", type=number_or_all if several else int, metavar="N", help=which)
     if several:
         group.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster's workers")
@@ -121,16 +131,12 @@ def add_reading(parser: argparse.ArgumentParser, roles: bool = False) -> None:
     add("--month-first", action="store_false", dest="day_first", help="or as 12/31/2024")
 
 
-def add_fitting(parser: argparse.ArgumentParser, validation_help: str) -> None:
-    """What `train` and `search` share."""
-    add = parser.add_argument
-    add("data", metavar="DATA", help=DATA_HELP)
-    add(
-        "--out", metavar="FILE", help=f"the model; by default {DEFAULT_MODEL} or the next free name"
-    )
-    add("--test", metavar="DATA", help="scored at the end, and never used to choose")
+def add_fitting(parser: argparse.ArgumentParser, validation_help: str) -> Any:
+    """What `train` and `search` share. Gives the group of options for what is written."""
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add = parser.add_argument_group("choosing and scoring").add_argument
     add("--validation", type=share_or_data, metavar="FRACTION|DATA", help=validation_help)
-    add("--seed", type=int, metavar="N", help="default 0")
+    add("--test", metavar="DATA", help="scored at the end, and never used to choose")
     add(
         "--sweep",
         type=swept,
@@ -139,17 +145,25 @@ def add_fitting(parser: argparse.ArgumentParser, validation_help: str) -> None:
         metavar="NAME=X,Y",
         help="try values of lr, weight-decay or hidden (as 16,64x32), and rank them; may repeat",
     )
-    add("--checkpoint", metavar="FILE", help="keep this up to date, for --resume")
-    add("--resume", action="store_true", help="go on from the checkpoint")
+    add("--seed", type=int, metavar="N", help="default 0")
+    output = parser.add_argument_group("what is written")
+    add = output.add_argument
+    add(
+        "--out", metavar="FILE", help=f"the model; by default {DEFAULT_MODEL} or the next free name"
+    )
     add("--plot", metavar="FILE", help="draw the run's progress")
+    add("--checkpoint", metavar="FILE", help="keep this up to date, for --resume")
+    add("--resume", action="store_true", help="go on from the checkpoint, if there is one")
     add("--quiet", action="store_true", help="print no progress")
-    add_json(parser)
+    add_json(output)
+    return output
 
 
-def add_model_and_data(parser: argparse.ArgumentParser) -> None:
+def add_model_and_data(parser: argparse.ArgumentParser, data_help: str | None = None) -> None:
     """What the commands that apply a model share."""
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("data", metavar="DATA", nargs="+", help=f"{DATA_HELP}; or image files")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    data_help = data_help or f"{DATA_HELP}; or image files"
+    parser.add_argument("data", metavar="DATA", nargs="+", help=data_help)
     add_reading(parser)
     add_backend(parser)
 
@@ -164,9 +178,7 @@ def reading(arguments: argparse.Namespace) -> "ReadOptions":
     """The options of `add_reading`."""
     from accel.data import ReadOptions
 
-    values = given(arguments, ReadOptions.__dataclass_fields__)
-    values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
-    return ReadOptions(**values)
+    return ReadOptions(**given(arguments, ReadOptions.__dataclass_fields__))
 
 
 def device(arguments: argparse.Namespace) -> "Device":
@@ -178,7 +190,7 @@ def device(arguments: argparse.Namespace) -> "Device":
 
 def model_and_data(arguments: argparse.Namespace, targets: bool = False) -> tuple["Model", Any]:
     """The model and the rows of `add_model_and_data`."""
-    from accel.models.file import load
+    from accel.families.loading import load
 
     check_outputs(arguments)
     model = load(arguments.model)
@@ -214,11 +226,22 @@ def check_fitting(arguments: argparse.Namespace) -> Any:
     if arguments.checkpoint:
         return Checkpointing(arguments.checkpoint, resume=arguments.resume)
     beside = Path(arguments.out or DEFAULT_MODEL).with_suffix(".checkpoint.safetensors")
-    return Checkpointing(beside if arguments.resume else free_name(beside), False, arguments.resume)
+    return Checkpointing(beside, regular=False, resume=arguments.resume)
 
 
-def save_model(model: "Model", arguments: argparse.Namespace) -> str:
-    """Save to --out, or else to a name that replaces nothing."""
-    path = str(arguments.out or free_name(DEFAULT_MODEL))
-    model.save(path)
-    return path
+def save_model(model: "Model", out: str | None, finished: bool = True) -> str:
+    """Save to `out`, or else to a free name. A model that is not finished replaces nothing."""
+    if out is not None and (finished or not os.path.isfile(out)):
+        model.save(out)
+        return out
+    wanted = DEFAULT_MODEL if out is None else Path(out).with_stem(f"{Path(out).stem}.partial")
+    with new_file(wanted) as path:
+        model.save(path)
+    return str(path)
+
+
+def say_interrupted(checkpoint: Path | None) -> int:
+    """Tell the user how to go on. Gives the exit status."""
+    advice = f"; to go on, add --resume {as_flag('checkpoint', checkpoint)}" if checkpoint else ""
+    say(f"interrupted{advice}")
+    return INTERRUPTED

@@ -8,7 +8,13 @@ from accel.cli.console import write_columns
 
 def add_to(commands: options.Commands) -> None:
     parser = options.add_command(
-        commands, "predict", "write a prediction for each row, as CSV", run
+        commands,
+        "predict",
+        "write a prediction for each row, as CSV",
+        run,
+        "MODEL DATA",
+        "model.safetensors new.csv --proba --out predictions.csv",
+        "digits.safetensors photo.jpg",
     )
     options.add_model_and_data(parser)
     parser.add_argument("--proba", action="store_true", help="add each class's probability")

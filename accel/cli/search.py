@@ -5,9 +5,15 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from accel.cli import options
-from accel.cli.console import INTERRUPTED, print_json, progress_bar, say, score_text
-from accel.cli.train import ACTIVATIONS, RPROP_OPTIONS, add_rprop, print_scores
+from accel.cli.console import print_json, progress_bar, say
+from accel.cli.train import ACTIVATIONS, RPROP_OPTIONS, add_rprop, print_sweep
 from accel.errors import AccelError
+
+EXAMPLES = (
+    "iris",
+    "table.csv --target yield --hidden 8 --time 30",
+    "xor.csv --validation 0 --target-error 1e-4",
+)
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> list[argparse.Action]:
@@ -44,9 +50,11 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 
 
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "search", "try thousands of Rprop restarts at once", run)
-    options.add_fitting(parser, "rows that choose the weight decay, in place of folds; 0 for none")
+    parser = options.add_command(
+        commands, "search", "try thousands of Rprop restarts at once", run, "DATA", *EXAMPLES
+    )
     actions = _add_settings(parser)
+    options.add_fitting(parser, "rows that choose the weight decay, in place of folds; 0 for none")
     parser.set_defaults(
         settings=["seed", "validation", "test", "class_weight", *(a.dest for a in actions)]
     )
@@ -61,7 +69,7 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     from accel.search.settings import Search
 
     settings = options.given(arguments, arguments.settings)
-    rule = Search(**options.given(arguments, ["optimizer"])).descent(False).rule
+    rule = Search(**options.given(arguments, ["optimizer"])).restart_rule(False).optimizer
     return settings | {"optimizer": replace(rule, **options.given(arguments, RPROP_OPTIONS))}
 
 
@@ -85,49 +93,51 @@ def _place(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
     return local_cluster(found[0].backend, [device.index or 0 for device in found])
 
 
-def _print(summary: dict[str, Any]) -> None:
-    print(
-        f"{summary['restarts']:,} restarts ({summary['failed']:,} failed) in "
-        f"{summary['train_seconds']:.2f} s on {summary['backend']}; the best is restart "
-        f"{summary['best_restart']}, with error {summary['best_error']:.6g} at weight decay "
-        f"{summary['weight_decay']:g}"
-    )
-    print_scores(summary)
-    if summary["cross_validation"]:
-        score = score_text(summary["cross_validation"])
-        print(f"cross-validated (each row held out from the nets that scored it): {score}")
-    nets = (
-        "the best net" if summary["members"] == 1 else f"the average of {summary['members']} nets"
-    )
-    print(f"saved {summary['model']}: {nets}")
-
-
 def run(arguments: argparse.Namespace) -> int:
+    from accel.search.searching import Found
     from accel.search.state import SearchState
     from accel.search.tables import search_table
+    from accel.training.interrupts import Interrupted
 
-    checkpointing = options.check_fitting(arguments)
-    with _place(arguments) as backend, progress_bar(arguments.quiet, "restart") as show:
+    checkpointing, saved = options.check_fitting(arguments), []
 
-        def on_progress(state: SearchState) -> None:
-            show(state.restarts, state.stop.restarts, f"best error {state.best:.5g}")
+    def save(found: Found) -> None:
+        finished = found.state.reason != "interrupted"
+        saved.append(options.save_model(found.model, arguments.out, finished))
+        if arguments.plot:
+            from accel.plots.search import plot_search
 
-        found = search_table(
-            arguments.data,
-            reading=options.reading(arguments),
-            backend=backend,
-            sweep=options.sweep(arguments),
-            checkpointing=checkpointing,
-            on_progress=on_progress,
-            **_settings(arguments),
-        )
-    summary = found.summary | {"model": options.save_model(found.model, arguments)}
-    if arguments.plot:
-        from accel.plots.search import plot_search
+            plot_search(arguments.plot, found.state.minima, found.state.trail, found.state.seconds)
 
-        plot_search(arguments.plot, found.state.minima, found.state.trail, found.state.seconds)
-    (print_json if arguments.json else _print)(summary)
-    if summary["stopped_by"] == "interrupted":
-        say(f"interrupted; to go on, add --resume --checkpoint {checkpointing.path}")
-        return INTERRUPTED
-    return 0
+    try:
+        with _place(arguments) as backend, progress_bar(arguments.quiet, "restart") as show:
+
+            def on_progress(state: SearchState) -> None:
+                show(state.restarts, state.stop.restarts, f"best error {state.best:.5g}")
+
+            found = search_table(
+                arguments.data,
+                reading=options.reading(arguments),
+                backend=backend,
+                sweep=options.sweep(arguments),
+                checkpointing=checkpointing,
+                on_progress=on_progress,
+                before_scoring=save,
+                **_settings(arguments),
+            )
+    except Interrupted as interrupt:
+        return options.say_interrupted(interrupt.checkpoint)
+    except (KeyboardInterrupt, MemoryError):
+        if saved:
+            say(f"saved {saved[0]}, but did not finish scoring it")
+        raise
+    if arguments.json:
+        print_json(found.summary | {"model": saved[0]})
+    else:
+        print(found.describe_run())
+        print_sweep(found.sweep)
+        print(found.describe_scores())
+        members = found.model.members
+        nets = "the best net" if members == 1 else f"the average of {members} nets"
+        print(f"saved {saved[0]}: {nets}")
+    return options.say_interrupted(found.checkpoint) if found.state.reason == "interrupted" else 0

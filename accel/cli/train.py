@@ -1,23 +1,27 @@
 """`accel train`."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accel.cli import family_options, options
-from accel.cli.console import (
-    INTERRUPTED,
-    print_json,
-    print_table,
-    progress_bar,
-    say,
-    score_text,
-    write_columns,
-)
+from accel.cli.console import print_json, print_table, progress_bar, say, write_columns
 
+if TYPE_CHECKING:
+    from accel.training.history import History
+    from accel.training.hooks import Progress
+
+EXAMPLES = (
+    "digits --validation 0.2 --plot run.png",
+    "houses.csv --target price --ignore id --patience 10",
+    "mnist --model cnn --epochs 20 --out digits.safetensors",
+    "photos/ --init digits.safetensors --freeze 'conv*'",
+    "sales.csv --window 24",
+)
 MODELS = "mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn or a TOML file"
 ACTIVATIONS = (
     "relu, leaky_relu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, linear"
 )
+OPTIMIZERS = "adam, sgd, adagrad, rprop+, rprop-, irprop+, irprop-"
 RPROP_OPTIONS = ("grow", "shrink", "least_step", "most_step")
 
 
@@ -30,20 +34,17 @@ def batch(text: str) -> int:
 
 def add_rprop(parser: argparse.ArgumentParser) -> None:
     """Rprop's factors and limits."""
-    add = parser.add_argument_group("Rprop").add_argument
+    add = parser.add_argument_group("Rprop's steps").add_argument
     add("--grow", type=float, metavar="X", help="a step's factor while the sign holds; 1.2")
     add("--shrink", type=float, metavar="X", help="and when it flips; 0.5")
     add("--least-step", type=float, metavar="X", help="default 1e-6")
     add("--most-step", type=float, metavar="X", help="default 50")
 
 
-def _add_design(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+def _add_model(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     add = parser.add_argument_group("the model").add_argument
-    add("--model", help=MODELS)
-    add("--members", type=int, metavar="N", help="train N nets at once, and average them")
-    add("--keep", type=int, metavar="K", help="with validation rows, the best K of them; default 1")
-    add("--replay", type=int, metavar="N", help="train member number N alone")
     return [
+        add("--model", metavar="NAME", help=MODELS),
         add("--preset", metavar="NAME", help="nunn: the classic sigmoid net and its recipe"),
         add("--hidden", type=options.sizes, metavar="N,N", help="the sizes of the hidden layers"),
         add("--activation", metavar="NAME", help=ACTIVATIONS),
@@ -55,36 +56,60 @@ def _add_design(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     ]
 
 
-def _add_recipe(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument_group("the recipe").add_argument
+def _add_stopping(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument_group("when to stop").add_argument
+    patience = "after so many without a better validation loss; by default 10%% is held out for it"
     return [
-        add(
-            "--optimizer",
-            metavar="NAME",
-            help="adam, sgd, adagrad, rprop+, rprop-, irprop+, irprop-",
-        ),
+        add("--epochs", type=int, metavar="N", help="by default about 3,000 steps, and at least 5"),
+        add("--patience", type=int, metavar="EPOCHS", help=patience),
+        add("--time", type=float, metavar="SECONDS", help="of training, at most"),
+    ]
+
+
+def _add_recipe(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument_group("each step").add_argument
+    return [
+        add("--optimizer", metavar="NAME", help=OPTIMIZERS),
         add("--lr", type=float, metavar="X", help="the learning rate, or the schedule's peak"),
         add("--momentum", type=float, metavar="X", help="of sgd or adam; default 0.9"),
         add("--schedule", metavar="NAME", help="one-cycle (the default) or constant"),
         add("--batch", type=batch, metavar="N", help="rows a step, from 1 to `all`; default 100"),
-        add("--epochs", type=int, metavar="N", help="by default about 3,000 steps, and at least 5"),
         add("--weight-decay", type=float, metavar="X", help="the L2 penalty"),
         add("--clip", type=float, metavar="X", help="the longest gradient; 0 for no limit"),
         add("--truncate", type=int, metavar="N", help="how far back in time a gradient goes"),
     ]
 
 
+def _add_fine_tuning(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument_group("fine-tuning").add_argument
+    freeze = "layers to hold fixed, as `accel inspect` names them; * matches any text"
+    return [
+        add("--init", metavar="MODEL", help="start from its net, weights and preprocessing"),
+        add("--freeze", type=options.names, action="extend", metavar="NAMES", help=freeze),
+    ]
+
+
+def _add_members(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument_group("several nets at once").add_argument
+    return [
+        add("--members", type=int, metavar="N", help="train N nets, and average them"),
+        add("--keep", type=int, metavar="K", help="with validation rows, the best K; default 1"),
+        add("--replay", type=int, metavar="N", help="train member number N alone"),
+    ]
+
+
 def add_to(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "train", "train a net", run)
-    options.add_fitting(
-        parser, "rows that choose the best epoch; none by default, but for a series"
-    )
-    parser.add_argument("--history", metavar="FILE", help="write each epoch's loss as CSV")
-    actions = _add_design(parser) + _add_recipe(parser) + family_options.add_options(parser)
-    parser.set_defaults(settings=["seed", *(action.dest for action in actions)])
-    add_rprop(parser)
+    parser = options.add_command(commands, "train", "train a net", run, "DATA", *EXAMPLES)
+    actions = _add_model(parser) + _add_stopping(parser)
+    output = options.add_fitting(parser, "rows that choose the best epoch")
+    output.add_argument("--history", metavar="FILE", help="each epoch's losses and score, as CSV")
     options.add_reading(parser, roles=True)
+    actions += _add_recipe(parser) + _add_fine_tuning(parser) + _add_members(parser)
     options.add_backend(parser)
+    actions += family_options.add_options(parser)
+    add_rprop(parser)
+    shared = ["seed", "validation", "test", "class_weight"]
+    parser.set_defaults(settings=[*shared, *(action.dest for action in actions)])
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -103,59 +128,76 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return settings
 
 
-def print_scores(summary: dict[str, Any]) -> None:
-    """Any ranked table, and a line for each set of rows that was scored."""
-    if table := summary.get("sweep"):
+def print_sweep(table: list[dict[str, Any]]) -> None:
+    """The ranked table, if there is one."""
+    if table:
         scores = [key for key in ("loss", "accuracy", "rmse", "squared_error") if key in table[0]]
         rows = [[rank, *map(row.get, scores), row["options"]] for rank, row in enumerate(table, 1)]
         print_table(rows, ["rank", *(f"held-out {key}" for key in scores), "to replay it, give"])
         print()
-    for name in ("train", "validation", "test"):
-        if summary.get(name):
-            print(f"{name}: {score_text(summary[name])}")
+
+
+def _progress_text(now: "Progress") -> str:
+    scores = [
+        f"{name} {value:.2%}" if name == "accuracy" else f"{name} {value:.4g}"
+        for name, value in now.validation.items()
+    ]
+    text = f"epoch {now.epoch}/{now.epochs}, loss {now.loss:.4g}"
+    return f"{text}, validation {' '.join(scores)}" if scores else text
+
+
+def _write_history(history: "History", arguments: argparse.Namespace) -> None:
+    if arguments.history:
+        write_columns(list(history.table().items()), arguments.history)
+    if arguments.plot:
+        from accel.plots.training import plot_history
+
+        plot_history(arguments.plot, history)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from accel.families.fitting import fit
-    from accel.training.checkpoints import Interrupted
-    from accel.training.loop import Hooks, Progress
+    from accel.training.hooks import Hooks
+    from accel.training.interrupts import Interrupted, held_interrupt
 
-    checkpointing = options.check_fitting(arguments)
+    checkpointing, saved = options.check_fitting(arguments), []
+
+    def save(history: "History") -> None:
+        with held_interrupt() as interrupt:
+            saved.append(options.save_model(history.model, arguments.out))
+            _write_history(history, arguments)
+        if interrupt.is_set():
+            raise KeyboardInterrupt
+
     try:
         with progress_bar(arguments.quiet, "step") as show:
-
-            def on_progress(now: Progress) -> None:
-                show(now.step, now.steps, f"epoch {now.epoch}/{now.epochs}, loss {now.loss:.4g}")
-
             fitted = fit(
                 arguments.data,
-                **options.given(
-                    arguments,
-                    ("model", "members", "keep", "replay", "validation", "test", "class_weight"),
-                ),
                 sweep=options.sweep(arguments),
                 reading=options.reading(arguments),
                 backend=options.device(arguments),
-                hooks=Hooks(checkpointing, on_progress),
+                hooks=Hooks(
+                    checkpointing,
+                    on_progress=lambda now: show(now.step, now.steps, _progress_text(now)),
+                    after_training=save,
+                ),
                 **_settings(arguments),
             )
-    except Interrupted:
-        say(f"interrupted; to go on, add --resume --checkpoint {checkpointing.path}")
-        return INTERRUPTED
-    summary = fitted.summary | {"model": options.save_model(fitted.model, arguments)}
-    if arguments.history:
-        write_columns(list(fitted.history.table().items()), arguments.history)
-    if arguments.plot:
-        from accel.plots.training import plot_history
-
-        plot_history(arguments.plot, fitted.history.table())
+    except Interrupted as interrupt:
+        if interrupt.history:
+            _write_history(interrupt.history, arguments)
+        return options.say_interrupted(interrupt.checkpoint)
+    except (KeyboardInterrupt, MemoryError):
+        if saved:
+            say(f"saved {saved[0]}, but did not finish scoring it")
+        raise
     if arguments.json:
-        print_json(summary)
-    else:
-        print_scores(summary)
-        took = f"{summary['epochs']} epochs in {summary['train_seconds']:.2f} s"
-        print(f"saved {summary['model']}: {took} on {summary['backend']}")
-        for what, path in (("history", arguments.history), ("plot", arguments.plot)):
-            if path:
-                print(f"saved {path}: the {what}")
+        print_json(fitted.summary | {"model": saved[0]})
+        return 0
+    print_sweep(fitted.sweep)
+    print(fitted.scores)
+    print(f"saved {saved[0]}: {fitted.describe_run()}")
+    for what, path in (("history", arguments.history), ("plot", arguments.plot)):
+        if path:
+            print(f"saved {path}: the {what}")
     return 0

@@ -7,7 +7,7 @@ from accel.data.preprocessing.codec import Codec
 from accel.data.preprocessing.columns import Column, Target
 from accel.data.rows import Rows
 from accel.data.series import Series, read_series
-from accel.data.sources import read, read_for
+from accel.data.sources import read, read_for, read_more
 from accel.data.splits import class_weights, folds, split, strata
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "folds",
     "read",
     "read_for",
+    "read_more",
     "read_series",
     "split",
     "strata",

@@ -14,6 +14,7 @@ from accel.data.dataset import Dataset
 from accel.data.options import DEFAULTS, ReadOptions
 from accel.data.preprocessing import roles
 from accel.data.preprocessing.codec import Codec
+from accel.data.preprocessing.columns import Target
 from accel.data.readers import excel, fann, idx, images, named, parquet, text
 from accel.data.readers.npz import read_npz
 from accel.data.readers.streams import open_text, source_title, suffix
@@ -55,6 +56,20 @@ def read_for(
     else:
         dataset = _read_paths_for(codec, names, options, need_targets)
     return _checked(dataset, names[0], need_targets)
+
+
+def read_more(codec: Codec, source: Source, options: ReadOptions = DEFAULTS) -> Dataset:
+    """Training data for a model that has a codec. Its targets may be other ones."""
+    if not codec.image_shape:
+        if options.target and options.labelled:
+            names = read(source, options).targets.names  # type: ignore[union-attr]
+            known = {target.name: target for target in codec.targets}
+            codec = replace(codec, targets=tuple(known.get(n, Target(n)) for n in names))
+        return read_for(codec, [source], options, options.labelled).with_task(options.task)
+    if not is_frame(source) and os.path.isdir(source) and not idx.find_files(Path(source)):
+        dataset = images.read_training(Path(source), options.labelled, codec.image_shape)
+        return _in_range(dataset, codec)
+    return read(source, options)
 
 
 def _read_path(source: str, options: ReadOptions) -> Dataset:
@@ -183,7 +198,8 @@ def _in_range(dataset: Dataset, codec: Codec) -> Dataset:
     if codec.pixel_scale == 255:
         return dataset
     pixels = dataset.inputs.values * np.float32(codec.pixel_scale / 255)
-    return replace(dataset, inputs=replace(dataset.inputs, values=pixels))
+    test = dataset.test and _in_range(dataset.test, codec)
+    return replace(dataset, inputs=replace(dataset.inputs, values=pixels), test=test)
 
 
 def _checked(dataset: Dataset, source: str, need_targets: bool) -> Dataset:

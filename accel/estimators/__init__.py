@@ -14,3 +14,7 @@ __all__ = [
     "RpropClassifier",
     "RpropRegressor",
 ]
+
+# A pickle names a class by its module. This one is documented, and so will not move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -18,8 +18,10 @@ from accel.data import Rows
 from accel.data.dataset import row_weights
 from accel.data.rows import on_gpu, on_host
 from accel.errors import AccelError, BackendError
+from accel.families.loading import load
 from accel.models.model import Model
-from accel.validation import check_int
+from accel.old_pickles import upgrade_estimator
+from accel.validation import check_int, check_sizes
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -36,6 +38,21 @@ class Estimator(BaseEstimator):
 
     backend: str | None = None
     random_state: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values, with any model as the bytes of its file."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            state["model_"] = state["model_"].to_file().to_bytes()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgrade_estimator(state)
+        if isinstance(state.get("model_"), bytes):
+            state["model_"] = load(state["model_"])
+        if "model_" in state:
+            state["model_"].backend = state["backend"]
+        super().__setstate__(state)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):
@@ -78,5 +95,4 @@ def require_members(model: Model) -> None:
 
 def layer_sizes(given: Any) -> tuple[int, ...]:
     """`hidden_layer_sizes`, checked."""
-    sizes = given if np.iterable(given) else [given]
-    return tuple(check_int("each of hidden_layer_sizes", size) for size in sizes)
+    return check_sizes(given, "each of hidden_layer_sizes")

@@ -131,6 +131,19 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         labels = Codec.identity((1,), self.classes_).targets
         return self._coded(self._model(coefs, intercepts, SOFTMAX), labels)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if binarizer := state.pop("_binarizer", None):
+            state["_multilabel"] = binarizer.y_type_.startswith("multilabel")
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_multilabel" in state:
+            multilabel = vars(self).pop("_multilabel")
+            labels = np.eye(len(self.classes_), dtype=int) if multilabel else self.classes_
+            self._binarizer = LabelBinarizer().fit(labels)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True

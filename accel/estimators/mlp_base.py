@@ -1,13 +1,11 @@
 """What the two MLP estimators share. `coefs_` and `intercepts_` are their only weights."""
 
 import copy
-import warnings
 from abc import abstractmethod
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +16,7 @@ from accel.data.table import numbered
 from accel.errors import AccelError, DataError
 from accel.estimators import inputs
 from accel.estimators.base import ACTIVATION_NAMES, layer_sizes
-from accel.estimators.mlp_callbacks import Epochs, FitState, validation_scorer
+from accel.estimators.mlp_callbacks import FitState, Scorer, fit_epochs
 from accel.estimators.mlp_settings import MLPSettings
 from accel.graph.net import Net
 from accel.layers import Dense
@@ -47,10 +45,10 @@ class BaseMLP(MLPSettings):
         return None
 
     def _model(self, coefs: list, intercepts: list, output: Activation | None = None) -> Model:
-        usual, loss = self._ending()
+        default, loss = self._ending()
         hidden = ACTIVATION_NAMES.get(self.activation, self.activation)
         *sizes, outputs = (np.shape(bias)[-1] for bias in intercepts)
-        layers = [*(Dense(size, hidden) for size in sizes), Dense(outputs, output or usual)]
+        layers = [*(Dense(size, hidden) for size in sizes), Dense(outputs, output or default)]
         net, members = Net(self.n_features_in_, layers), len(np.atleast_2d(intercepts[0]))
         weights = np.empty((members, net.size), np.float32)
         model = Model(net, loss, members=members, weights=weights, backend=self.backend)
@@ -102,7 +100,7 @@ class BaseMLP(MLPSettings):
         return hasattr(self, "coefs_") and (incremental or self.warm_start)
 
     def _resumed(self, outputs: int, incremental: bool) -> tuple[Model, FitState]:
-        model, course = self._model(self.coefs_, self.intercepts_), self._course.copy()
+        model, state = self._model(self.coefs_, self.intercepts_), self._fit_state.copy()
         found = [shape[0] for shape in model.net.shapes.values()][1:], model.members
         if found != ([*layer_sizes(self.hidden_layer_sizes), outputs], self.members):
             raise AccelError(
@@ -110,61 +108,42 @@ class BaseMLP(MLPSettings):
                 "fit; call fit with warm_start=False to start afresh"
             )
         if not incremental or self.solver != self._fitted_solver:
-            course.optimizer, course.rates[:] = {}, self.learning_rate_init
-        return model, course
+            state.optimizer, state.rates[:] = {}, self.learning_rate_init
+        return model, state
 
     def _fit(self, x: Any, y: np.ndarray, weight: np.ndarray | None, incremental: bool) -> Self:
         """Train on checked inputs, and targets [rows, outputs] in the net's numbers."""
         self._check_settings()
         device, random = select_device(self.backend), check_random_state(self.random_state)
         if self._goes_on(incremental):
-            model, course = self._resumed(y.shape[1], incremental)
-            random = np.random.RandomState([random.randint(2**31 - 1), len(course.losses)])
+            model, state = self._resumed(y.shape[1], incremental)
+            random = np.random.RandomState([random.randint(2**31 - 1), len(state.losses)])
         else:
             model = self._model(*self._starting(y.shape[1], random))
-            course = FitState.fresh(self, copy.deepcopy(random))
-        dividing = copy.deepcopy(course.dividing) if self.early_stopping else random
+            state = FitState.fresh(self, copy.deepcopy(random))
+        dividing = copy.deepcopy(state.dividing) if self.early_stopping else random
         rows, held_out = self._divided(x, y.astype(np.float32), weight, dividing, incremental)
         total = len(rows) if rows.weight is None else float(rows.weight.sum()) or 1.0
         shuffle, seed = self.shuffle and not incremental, int(random.randint(2**31 - 1))
-        trainer = Trainer(model, rows, self._recipe(len(rows), total, shuffle, seed), device)
-        scorer = held_out and validation_scorer(trainer, held_out, self._validation_score)
-        share = 1 / y.shape[1] if model.loss == "mse" else 1.0
-        epochs = Epochs(self, course, trainer, scorer or None, share)
-        self._run(epochs, course, incremental)
-        model.weights = epochs.kept
-        self._publish(model, course, epochs.count)
+        recipe = self._recipe(len(rows), total, shuffle, seed, 1 if incremental else self.max_iter)
+        trainer = Trainer(model, rows, recipe, device)
+        scorer = None if held_out is None else Scorer(trainer, held_out, self._validation_score)
+        epochs = fit_epochs(self, state, trainer, scorer, incremental)
+        self._publish(model, state, epochs)
         return self
 
-    def _run(self, epochs: Epochs, course: FitState, incremental: bool) -> None:
-        try:
-            while epochs.running.any() and epochs.count < (1 if incremental else self.max_iter):
-                epochs.run()
-                if self.verbose:
-                    print(f"Iteration {epochs.count}, loss = {course.losses[-1]:.8f}")
-                if self.verbose and course.validated:
-                    print(f"Validation score: {course.scores[-1]:f}")
-        except KeyboardInterrupt:
-            if not epochs.count:
-                raise
-            warnings.warn("Training interrupted by user.", stacklevel=4)
-        epochs.end()
-        if epochs.running.any() and epochs.count == self.max_iter and not incremental:
-            message = f"Maximum iterations ({self.max_iter}) reached before convergence."
-            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=4)
-
-    def _publish(self, model: Model, course: FitState, epochs: int) -> None:
+    def _publish(self, model: Model, state: FitState, epochs: int) -> None:
         which = 0 if model.members == 1 else slice(None)
         self.coefs_ = [model.parameter(f"{n}.weights")[which].copy() for n in model.net.nodes]
         self.intercepts_ = [model.parameter(f"{n}.bias")[which].copy() for n in model.net.nodes]
-        self.n_iter_, self.t_ = epochs, course.rows_seen
+        self.n_iter_, self.t_ = epochs, state.rows_seen
         self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, model.net.outputs
-        self.loss_curve_, self.loss_ = course.losses, course.losses[-1]
-        best = float(course.best.mean())
-        self.best_loss_ = None if course.validated else -best
-        self.best_validation_score_ = best if course.validated else None
-        self.validation_scores_ = course.scores if course.validated else None
-        self._course: FitState = course
+        self.loss_curve_, self.loss_ = state.losses, state.losses[-1]
+        best = float(state.best.mean())
+        self.best_loss_ = None if state.validated else -best
+        self.best_validation_score_ = best if state.validated else None
+        self.validation_scores_ = state.scores if state.validated else None
+        self._fit_state: FitState = state
         self._fitted_solver: str = self.solver
 
     def _ready(self, x: Any) -> tuple[Model, Rows]:
@@ -185,6 +164,15 @@ class BaseMLP(MLPSettings):
         columns = tuple(map(Column, numbered(self.n_features_in_) if names is None else names))
         model.codec = Codec(columns, targets, named=names is not None)
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_fit_state": vars(self._fit_state)} if "_fit_state" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_fit_state" in vars(self):
+            self._fit_state = FitState(**vars(self)["_fit_state"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,16 +1,20 @@
 """scikit-learn's stopping rules and schedules, for each member of a population by itself."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from accel.data import Rows
 from accel.errors import DivergedError
 from accel.estimators.mlp_settings import MLPSettings
-from accel.graph.loader import BatchLoader
-from accel.models.inference import forward_plan
+from accel.training.callbacks import KeepBest, Patience
+from accel.training.interrupts import Interrupted
+from accel.training.loop import Callback, Run, run_loop
 from accel.training.trainer import Trainer
+from accel.training.validator import Validator
 
 MIN_RATE = 1e-6
 RATE_CUT = 5
@@ -48,121 +52,128 @@ class FitState:
         return replace(self, **{name: getattr(self, name).copy() for name in changing})
 
 
-def validation_scorer(
-    trainer: Trainer, rows: Rows, score: Callable[[np.ndarray, Rows], float]
-) -> Callable[[], np.ndarray]:
-    """A function that gives each member's `score` on rows that stay on the device."""
-    plan = forward_plan(trainer.model.net, trainer.weights, rows)
-    loader = BatchLoader(plan, rows, scored=False)
-    program = trainer.device.record(loader.operations + plan.forward())
-
-    def scores() -> np.ndarray:
-        outputs = np.empty((plan.members, plan.net.outputs, len(rows)))
-        loader.seek(0)
-        for step in range(loader.epoch_steps):
-            loader.run(program, 1)
-            taken = loader.batch_rows(step)
-            outputs[..., taken] = plan.output.read()[:, 0, :, : taken.stop - taken.start]
-        return np.array([score(o.T, rows) if np.isfinite(o).all() else np.nan for o in outputs])
-
-    return scores
-
-
-class Epochs:
-    """Runs a trainer an epoch at a time. `kept` has each member's weights as it would end now.
-
-    loss_share: what scikit-learn reports, as a share of the loss that it descends.
-    """
+class Scorer(Validator):
+    """Each member's score on the held-out rows, as scikit-learn measures it."""
 
     def __init__(
-        self,
-        settings: MLPSettings,
-        course: FitState,
-        trainer: Trainer,
-        scorer: Callable[[], np.ndarray] | None,
-        loss_share: float,
+        self, trainer: Trainer, rows: Rows, score: Callable[[np.ndarray, Rows], float]
     ) -> None:
-        self._settings, self._course, self._trainer = settings, course, trainer
-        self._scorer, self._loss_share = scorer, loss_share
-        self.kept, self.count = trainer.model.weights.copy(), 0
-        self.running = np.ones(len(self.kept), bool)
-        self._losses, self._scores = np.zeros((2, len(self.kept)))
-        slots = trainer.model.net.slots.values()
+        super().__init__(trainer.model, trainer.weights, rows)
+        self._score = score
+
+    def score(self, batches: Iterator[tuple[np.ndarray, slice]]) -> np.ndarray:
+        members = np.concatenate([outputs.astype(np.float64) for outputs, _ in batches], axis=1)
+        return np.array(
+            [self._score(m, self.rows) if np.isfinite(m).all() else np.nan for m in members]
+        )
+
+
+class _Curves(Callback):
+    """Adds each epoch to `loss_curve_` and `validation_scores_`, and says what to watch."""
+
+    def __init__(self, state: FitState, scorer: Scorer | None, verbose: bool) -> None:
+        self._state, self._scorer, self._verbose = state, scorer, verbose
+
+    def on_start(self, run: Run) -> None:
+        model = run.trainer.model
+        slots = model.net.slots.values()
         self._decayed = sum(slot.parameter.size for slot in slots if slot.parameter.decayed)
-        self._decay = float(np.ravel(trainer.recipe.weight_decay)[0])
-        self._penalties = self._penalty(self.kept)
-        if course.validated != bool(scorer):
-            course.best[:], course.stalled[:], course.validated = -np.inf, 0, bool(scorer)
-        if course.optimizer:
-            trainer.restore(course.optimizer | {"weights": self.kept, "costs": self._losses})
-            self._write_rates()
+        self._decay = float(run.trainer.recipe.member_settings(1)[0, 1])
+        self._penalties = self._penalty(model.weights)
+        self._losses, self._scores = np.zeros((2, model.members))
+        # scikit-learn reports the squared error as a mean over the outputs, and descends the sum.
+        self._share = 1 / model.net.outputs if model.loss == "mse" else 1.0
 
     def _penalty(self, weights: np.ndarray) -> np.ndarray:
         decayed = weights[:, : self._decayed]
         return 0.5 * self._decay * np.einsum("ij,ij->i", decayed, decayed)
 
-    def _pass_over_rows(self) -> np.ndarray:
-        """Each member's mean loss. A count of steps from other rows may start within an epoch."""
-        trainer, loader = self._trainer, self._trainer.loader
-        skipped = trainer.step % loader.epoch_steps
-        losses = trainer.run_epoch()
-        if skipped:
-            losses += trainer.run(skipped) * loader.batch_rows(skipped - 1).stop / loader.rows
-        return losses
-
     @np.errstate(over="ignore", invalid="ignore")
-    def run(self) -> None:
-        """One epoch, and what follows from it."""
-        course, running, steps = self._course, self.running, self._trainer.loader.epoch_steps
-        losses = self._pass_over_rows() * self._loss_share
-        weights = self._trainer.weights.read()
+    def on_epoch_end(self, run: Run) -> None:
+        state, active, steps = self._state, run.active, run.trainer.loader.epoch_steps
         # The penalty is taken to move evenly through the epoch, which spares a sum at every step.
-        before, self._penalties = self._penalties, self._penalty(weights)
-        losses += before + (self._penalties - before) * (steps - 1) / (2 * steps)
-        if not np.isfinite(losses[running]).all():
+        before, self._penalties = self._penalties, self._penalty(run.trainer.weights.read())
+        penalty = before + (self._penalties - before) * (steps - 1) / (2 * steps)
+        run.watched = losses = run.losses * self._share + penalty
+        if not np.isfinite(losses[active]).all():
             raise DivergedError(
                 "training diverged to non-finite weights; scale X and y, "
                 "or lower learning_rate_init"
             )
-        self._losses[running] = losses[running]
-        course.losses.append(float(self._losses.mean()))
-        course.rows_seen += self._trainer.loader.rows
-        self.count += 1
-        merits = self._scorer() if self._scorer else -losses
-        if self._scorer:
-            self._scores[running] = merits[running]
-            course.scores.append(float(self._scores.mean()))
-        keeping = running & (merits > course.best) if self._scorer else running
-        self.kept[keeping] = weights[keeping]
-        self._judge(merits)
+        self._losses[active] = losses[active]
+        state.losses.append(float(self._losses.mean()))
+        state.rows_seen += run.trainer.loader.rows
+        if self._verbose:
+            print(f"Iteration {run.history.epochs}, loss = {state.losses[-1]:.8f}")
+        if self._scorer and (scores := self._scorer.measure()[1]) is not None:
+            self._scores[active], run.watched = scores[active], -scores
+            state.scores.append(float(self._scores.mean()))
+            if self._verbose:
+                print(f"Validation score: {state.scores[-1]:f}")
 
-    def _judge(self, merits: np.ndarray) -> None:
-        settings, course, running = self._settings, self._course, self.running
-        gained = merits >= course.best + settings.tol
-        course.stalled[running] = np.where(gained, 0, course.stalled + 1)[running]
-        course.best[running] = np.fmax(course.best, merits)[running]
-        stuck = running & (course.stalled > settings.n_iter_no_change)
+
+class _Schedule(Patience):
+    """Stops each member on a plateau, unless SGD's learning rate can fall instead."""
+
+    def __init__(self, settings: MLPSettings, state: FitState) -> None:
+        super().__init__(settings.n_iter_no_change + 1, settings.members, settings.tol)
+        self._settings, self._state = settings, state
+        self.best, self.stalled = -state.best, state.stalled
+
+    def on_start(self, run: Run) -> None:
+        run.set_learning_rate(self._state.rates)
+
+    def on_plateau(self, run: Run, members: np.ndarray) -> None:
+        settings, state = self._settings, self._state
         schedule = settings.learning_rate if settings.solver == "sgd" else "constant"
         if schedule == "invscaling":
-            rate = settings.learning_rate_init / (course.rows_seen + 1) ** settings.power_t
-            self._set_rates(np.full(len(stuck), rate))
-        elif schedule == "adaptive" and (cut := stuck & (course.rates > MIN_RATE)).any():
-            self._set_rates(np.where(cut, course.rates / RATE_CUT, course.rates))
-            course.stalled[cut], stuck[cut] = 0, False
-        running &= ~stuck
+            rate = settings.learning_rate_init / (state.rows_seen + 1) ** settings.power_t
+            self._change_rates(run, np.full(len(members), rate))
+        elif schedule == "adaptive" and (cut := members & (state.rates > MIN_RATE)).any():
+            self._change_rates(run, np.where(cut, state.rates / RATE_CUT, state.rates))
+            self.stalled[cut], members[cut] = 0, False
+        state.best = -self.best
+        if members.any() or schedule != "constant":
+            run.stop("patience", members)
+            run.set_learning_rate(state.rates * run.active)  # a stopped member stays as it is
 
-    def _set_rates(self, rates: np.ndarray) -> None:
+    def _change_rates(self, run: Run, rates: np.ndarray) -> None:
         # scikit-learn's velocity has the old rate in it, and ours is multiplied by the new one.
-        velocity, rates = self._trainer.optimizer.state["velocity"], np.maximum(rates, 1e-20)
-        velocity.write(velocity.read() * (self._course.rates / rates)[:, None])
-        self._course.rates = rates
-        self._write_rates()
+        velocity, rates = run.trainer.optimizer.state["velocity"], np.maximum(rates, 1e-20)
+        velocity.write(velocity.read() * (self._state.rates / rates)[:, None])
+        self._state.rates = rates
 
-    def _write_rates(self) -> None:
-        rates = self._course.rates
-        self._trainer.optimizer.settings.write(np.c_[rates, np.full(len(rates), self._decay)])
 
-    def end(self) -> None:
-        """Note the optimiser's state in the course."""
-        state = self._trainer.state()
-        self._course.optimizer = {n: state[n] for n in state.keys() - {"weights", "costs"}}
+def fit_epochs(
+    settings: MLPSettings,
+    state: FitState,
+    trainer: Trainer,
+    scorer: Scorer | None,
+    incremental: bool,
+) -> int:
+    """Train as scikit-learn does, updating `state` and the trainer's model. Gives the epochs."""
+    if state.validated != (scorer is not None):
+        state.best[:], state.stalled[:], state.validated = -np.inf, 0, scorer is not None
+    if state.optimizer:
+        trainer.loader.earlier_steps = int(state.optimizer["step"][0])
+        for name, array in trainer.optimizer.state.items():
+            array.write(state.optimizer[name])
+    run, callbacks = Run(trainer), list[Callback]([_Curves(state, scorer, settings.verbose)])
+    history = run.history
+    if scorer is not None:
+        history.best_losses, history.best_weights = -state.best, trainer.model.weights.copy()
+        callbacks.append(KeepBest())
+    try:
+        run_loop(run, [*callbacks, _Schedule(settings, state)])
+    except Interrupted:
+        if not history.epochs:
+            raise
+        warnings.warn("Training interrupted by user.", stacklevel=4)
+    if history.stopped_by == "epochs" and not incremental:
+        message = f"Maximum iterations ({settings.max_iter}) reached before convergence."
+        warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=4)
+    kept = history.best_weights
+    trainer.model.weights = trainer.weights.read() if kept is None else kept
+    state.optimizer = {name: array.read() for name, array in trainer.optimizer.state.items()}
+    state.optimizer["step"] = np.array([trainer.loader.earlier_steps + trainer.step])
+    return history.epochs

@@ -12,6 +12,7 @@ from accel.training.recipe import Recipe
 from accel.validation import check_float, check_int
 
 DEFAULT_BATCH = 200
+MAX_STEPS = 2**31 - 1
 LEARNING_RATES = ("constant", "invscaling", "adaptive")
 
 
@@ -71,7 +72,9 @@ class MLPSettings(Estimator):
             warnings.warn(f"batch_size={batch} is clipped to the {rows} rows", stacklevel=2)
         return min(batch, rows)
 
-    def _recipe(self, rows: int, total_weight: float, shuffle: bool, seed: int) -> Recipe:
+    def _recipe(
+        self, rows: int, total_weight: float, shuffle: bool, seed: int, epochs: int
+    ) -> Recipe:
         rules = {
             "adam": Adam(float(self.beta_1), float(self.beta_2), float(self.epsilon)),
             "sgd": Momentum(float(self.momentum), bool(self.nesterovs_momentum)),
@@ -82,7 +85,7 @@ class MLPSettings(Estimator):
             lr=self.learning_rate_init,
             schedule="constant",
             batch=batch,
-            epochs=1,
+            epochs=min(epochs, MAX_STEPS // ceil_div(rows, batch)),
             # scikit-learn divides alpha by the weight of the rows in a batch.
             weight_decay=self.alpha * ceil_div(rows, batch) / total_weight,
             shuffle=shuffle,

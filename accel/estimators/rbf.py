@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from accel.data import Dataset
-from accel.estimators.tables import TableClassifier, TableEstimator, TableRegressor
+from accel.estimators.tables import PARAMETERS, TableClassifier, TableEstimator, TableRegressor
 from accel.families.fitting import fit
 from accel.models.model import Model
 
@@ -25,7 +25,7 @@ class _Rbf(TableEstimator):
     learning_rate_init: float | None = None
     members: int = 1
 
-    _command_options: ClassVar[dict[str, str]] = {"--hidden": "n_centers"}
+    _parameters: ClassVar = PARAMETERS | {"hidden": "n_centers", "ridge": "alpha"}
 
     def _train(self, data: Dataset) -> Model:
         options: dict[str, Any] = {"ridge": self.alpha}

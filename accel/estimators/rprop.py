@@ -46,11 +46,12 @@ class _Rprop(TableEstimator):
             lr=self.learning_rate_init,
             seed=self._seed(),
         )
-        summary, total = found.summary, 1 / self._decay(1, data)
-        if summary["stopped_by"] == "interrupted":
+        assert found.scores
+        total = 1 / self._decay(1, data)
+        if found.state.reason == "interrupted":
             warnings.warn("Training interrupted by user.", stacklevel=2)
-        self.alpha_, self.loss_ = summary["weight_decay"] * total, summary["train_loss"]
-        self.n_iter_, self.n_restarts_ = summary["epochs"], summary["restarts"]
+        self.alpha_, self.loss_ = found.weight_decay * total, found.scores.train["loss"]
+        self.n_iter_, self.n_restarts_ = found.epochs, found.state.restarts
         self.cv_scores_ = [{"alpha": s["weight_decay"] * total, **s} for s in found.ranking]
         return found.model
 

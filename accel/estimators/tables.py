@@ -1,6 +1,5 @@
 """Estimators that read a table as `accel train` does: scaled, with categories and gaps."""
 
-import re
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -11,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from accel.data import Dataset, Rows
 from accel.data.options import Task
-from accel.errors import AccelError
+from accel.errors import as_keyword, spelling
 from accel.estimators import inputs
 from accel.estimators.base import Estimator, require_members, weights_of_rows
 from accel.models.model import Model
@@ -19,21 +18,24 @@ from accel.models.scores import target_runs
 from accel.training.history import History
 from accel.validation import check_float, check_int
 
-COMMAND_OPTIONS = {
-    "--lr": "learning_rate_init",
-    "--epochs": "max_iter",
-    "--solver": "solver",
-    "--noise": "noise",
-    "--mask": "mask",
+PARAMETERS = {
+    "lr": "learning_rate_init",
+    "epochs": "max_iter",
+    "batch": "batch_size",
+    "patience": "n_iter_no_change",
+    "time": "max_time",
+    "seed": "random_state",
+    "weight_decay": "alpha",
+    "hidden": "hidden_layer_sizes",
 }
-"""The parameter to name where a message names an option of the commands."""
+"""The estimators' names for the settings of `accel.fit`."""
 
 
 class TableEstimator(Estimator):
     """`model_` holds the nets and the coding of the data."""
 
     model_: Model
-    _command_options: ClassVar[dict[str, str]] = {}
+    _parameters: ClassVar[dict[str, str]] = PARAMETERS
 
     @abstractmethod
     def _train(self, data: Dataset) -> Model:
@@ -42,12 +44,8 @@ class TableEstimator(Estimator):
     def _fit(self, data: Dataset) -> Self:
         if data.weight is not None:  # a row of no weight must not even shape the scaling
             data = data.take(np.flatnonzero(data.weight))
-        try:
+        with spelling(lambda name, value: as_keyword(self._parameters.get(name, name), value)):
             self.model_ = self._train(data)
-        except AccelError as error:
-            names = COMMAND_OPTIONS | self._command_options
-            message = re.sub(r"--[a-z-]+", lambda m: names.get(m[0], m[0]), str(error))
-            raise type(error)(message) from None
         self.model_.backend = self.backend
         return self
 
@@ -105,7 +103,7 @@ class TableClassifier(ClassifierMixin, _Supervised):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """y: labels, [rows] or [rows, targets]."""
         y = self._fit_targets(X, y, sample_weight)
-        self.classes_: Any = np.unique(y) if y.ndim == 1 else [np.unique(own) for own in y.T]
+        self.classes_: Any = np.unique(y) if y.ndim == 1 else [np.unique(target) for target in y.T]
         return self
 
     def _shares(self, x: Any) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -116,8 +114,8 @@ class TableClassifier(ClassifierMixin, _Supervised):
         found = []
         for classes, (target, run) in zip(each, target_runs(model.codec.targets), strict=True):
             # The model has no output for a class whose rows all had no weight.
-            own = dict(zip(target.classes, shares[:, run].T, strict=True))
-            columns = [own.get(label, np.zeros(len(shares))) for label in classes.tolist()]
+            by_label = dict(zip(target.classes, shares[:, run].T, strict=True))
+            columns = [by_label.get(label, np.zeros(len(shares))) for label in classes.tolist()]
             found.append((classes, np.stack(columns, axis=1)))
         return found
 

@@ -1,1 +1,1 @@
-"""The kinds of model that `accel train --model` makes, from data to a trained model."""
+"""The kinds of model that `accel.fit` makes, from data to a trained model."""

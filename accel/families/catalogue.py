@@ -1,24 +1,28 @@
-"""From the names and options of `accel train` to a family and the fields of a recipe."""
+"""From the names and options of `accel.fit` to a family and a recipe."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from accel.errors import AccelError, choose, unknown
+from accel.errors import AccelError, choose, setting, unknown
 from accel.families.autoencoder.family import Autoencoder, DescribedAutoencoder
 from accel.families.belief.boltzmann import BINARY
 from accel.families.belief.family import Belief
-from accel.families.belief.pretrained import Pretrained, PretrainedAutoencoder, load_stack
-from accel.families.described import Described
+from accel.families.belief.pretrained import Pretrained, load_stack
+from accel.families.described import Described, OwnNet
 from accel.families.family import Family
 from accel.families.feedforward import Cnn, LeNet, Mlp
+from accel.families.fine_tuning import FineTuned
+from accel.families.loading import load
 from accel.families.perceptron import Perceptron
 from accel.families.rbf.family import RbfNet
 from accel.families.recurrent import CELLS, Recurrent
 from accel.families.series.family import Forecaster
+from accel.graph.net import Net
 from accel.graph.serialisation import read_toml
 from accel.layers import Dense
+from accel.models.model import Model
 from accel.training.recipe import Recipe
 
 FAMILIES: dict[str, type[Family]] = {
@@ -38,7 +42,7 @@ DESCRIBED: dict[str, type[Family]] = {
 }
 """The family of a TOML file, by its `model`."""
 
-PRETRAINABLE = (Mlp, LeNet, Described, Autoencoder, DescribedAutoencoder)
+PRETRAINABLE = (Mlp, LeNet, Described, OwnNet, Autoencoder, DescribedAutoencoder)
 
 PRESETS: dict[str, dict[str, Any]] = {
     "nunn": {
@@ -56,6 +60,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 RECIPE_FIELDS = frozenset(field.name for field in fields(Recipe))
+
+_CLASSES: list[type[Family]] = [*FAMILIES.values(), Forecaster, FineTuned]
+_FAMILY_FIELDS = {field.name for kind in _CLASSES for field in fields(kind)}
+MODEL_OPTIONS = RECIPE_FIELDS | {"preset", "pretrain"} | (_FAMILY_FIELDS - {"design", "path"})
+"""Every option that `resolve` takes for some model."""
+
+ModelChoice = str | os.PathLike[str] | Net | Model | None
 
 
 def _kind(name: str, windowed: bool) -> tuple[type[Family], dict[str, Any]]:
@@ -82,39 +93,58 @@ def _file_options(name: str) -> dict[str, Any]:
     return table
 
 
-def _pretrained(kind: type[Family], own: dict[str, Any], given: dict[str, Any]) -> Family:
-    """The family for `--pretrain`, whose options it takes out of `given`."""
-    source = given.pop("pretrain")
-    wrapper = Pretrained if kind.labelled else PretrainedAutoencoder
-    usual: dict[str, Any] = {"activation": BINARY}
+def _pretrained(kind: type[Family], settings: dict[str, Any], options: dict[str, Any]) -> Family:
+    """The family for `pretrain`, whose own options it takes out of `options`."""
+    source = options.pop("pretrain")
+    defaults: dict[str, Any] = {"activation": BINARY}
     if isinstance(source, int):
-        settings = {"epochs": None if source is True else source, "gibbs": given.pop("gibbs", 1)}
+        how = {"epochs": None if source is True else source, "gibbs": options.pop("gibbs", 1)}
     else:
         stack = load_stack(source)
-        settings = {"stack": stack}
+        how = {"stack": stack}
         layers = [stack.net.nodes[name].layer for name in stack.levels]
-        usual["hidden"] = [layer.size for layer in layers if isinstance(layer, Dense)]
-        usual["code_activation"] = layers[-1].function
-    usual = {field.name: usual[field.name] for field in fields(kind) if field.name in usual}
-    return wrapper(kind(**usual | own), **settings)
+        defaults["hidden"] = [layer.size for layer in layers if isinstance(layer, Dense)]
+        defaults["code_activation"] = layers[-1].function
+    defaults = {f.name: defaults[f.name] for f in fields(kind) if f.name in defaults}
+    return Pretrained(kind(**defaults | settings), **how)
 
 
-def resolve(
-    model: str | os.PathLike[str] | None, options: Mapping[str, Any]
-) -> tuple[Family, dict[str, Any]]:
-    """The family, and the recipe's fields. An option that would do nothing is refused."""
-    given = {name: value for name, value in options.items() if value is not None}
-    if "preset" in given:
-        given = choose("preset", given.pop("preset"), PRESETS) | given
-    name = os.fspath(model or ("gru" if "window" in given else "mlp"))
-    kind, fixed = _kind(name, "window" in given)
-    given = _file_options(name) | given
-    own = {key: given.pop(key) for key in [f.name for f in fields(kind)] if key in given} | fixed
-    if given.get("pretrain") is False:
-        del given["pretrain"]
-    pretrains = "pretrain" in given and kind in PRETRAINABLE
-    family = _pretrained(kind, own, given) if pretrains else kind(**own)
-    if stray := sorted(given.keys() - RECIPE_FIELDS):
-        raise AccelError(f"--{stray[0].replace('_', '-')} does not apply to --model {name}")
-    Recipe(**given)
-    return family, given
+def _family_class(
+    model: ModelChoice, options: dict[str, Any]
+) -> tuple[type[Family], dict[str, Any], str]:
+    """The class, the fields that `model` fixes or a file suggests, and how to name the choice."""
+    if isinstance(model, Model) or "init" in options:
+        if model is not None and "init" in options:
+            raise AccelError(f"{setting('init')} brings its own net; leave {setting('model')} out")
+        start = options.pop("init", model)
+        fixed = {"init": start if isinstance(start, Model) else load(start)}
+        return FineTuned, fixed, f"{setting('init')}, which brings its own net"
+    if "freeze" in options:
+        raise AccelError(f"{setting('freeze')} is for a trained model; give {setting('init')}")
+    if isinstance(model, Net):
+        return OwnNet, {"net": model}, "a net of your own"
+    if not isinstance(model, str | os.PathLike | None):
+        raise AccelError(f"the model is a name, a TOML file, a Net or a Model, not {model!r}")
+    name = os.fspath(model or ("gru" if "window" in options else "mlp"))
+    kind, fixed = _kind(name, "window" in options)
+    for option, value in _file_options(name).items():
+        options.setdefault(option, value)
+    return kind, fixed, setting("model", name)
+
+
+def resolve(model: ModelChoice, options: Mapping[str, Any]) -> tuple[Family, Recipe]:
+    """The family and the user's recipe. An option that would do nothing is refused."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if "preset" in options:
+        options = choose("preset", options.pop("preset"), PRESETS) | options
+    kind, fixed, title = _family_class(model, options)
+    settings = {f.name: options[f.name] for f in fields(kind) if f.name in options} | fixed
+    for name in settings.keys() - RECIPE_FIELDS:
+        options.pop(name, None)
+    if options.get("pretrain") is False:
+        del options["pretrain"]
+    pretrains = "pretrain" in options and kind in PRETRAINABLE
+    family = _pretrained(kind, settings, options) if pretrains else kind(**settings)
+    if stray := sorted(options.keys() - RECIPE_FIELDS):
+        raise AccelError(f"{setting(stray[0])} does not apply to {title}")
+    return family, Recipe(**options)

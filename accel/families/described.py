@@ -1,12 +1,12 @@
-"""Nets that a TOML file describes."""
+"""Nets of the user's own design: from a TOML file, or built in Python."""
 
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 from accel.data import Codec
-from accel.errors import AccelError
-from accel.families.family import Family
+from accel.errors import AccelError, setting
+from accel.families.family import Family, require_targets
 from accel.families.feedforward import shifting
 from accel.families.problem import Problem
 from accel.files import PathLike
@@ -20,7 +20,9 @@ from accel.ops.costs import Loss
 def line_by_line(codec: Codec) -> Shape:
     """The shape of one step, when a net for sequences reads images."""
     if len(codec.image_shape) != 3:
-        raise AccelError("a recurrent net reads images line by line, or a table with --window N")
+        raise AccelError(
+            f"a recurrent net reads images line by line, or a table with {setting('window')}"
+        )
     return (codec.image_shape[0] * codec.image_shape[2],)
 
 
@@ -54,6 +56,34 @@ def _same_values(one: Shape, other: Shape) -> bool:
 
 
 @dataclass(frozen=True)
+class OwnNet(Family):
+    """A `Net` as it is. Its input must fit the coded data, and its output the targets."""
+
+    net: Net
+    loss: Loss | None = None
+    shift: int | None = None
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        codec, net = problem.codec, self.net
+        require_targets(codec)
+        shape = line_by_line(codec) if net.sequence else codec.input_shape
+        if net.input_shape != shape and not _same_values(net.input_shape, shape):
+            raise AccelError(
+                f"the net's input is {shape_text(net.input_shape)}, and the coded data is "
+                f"{shape_text(shape)}; each category, and each column with gaps, adds an input"
+            )
+        if net.outputs != codec.outputs or net.timed[net.output]:
+            steps = " at each step" if net.timed[net.output] else ""
+            raise AccelError(
+                f"layer {net.output!r} gives {shape_text(net.output_shape)}{steps}, and the "
+                f"targets take {codec.outputs}: one output for each class or number"
+            )
+        for layer in shifting(codec, self.shift):
+            net = preceded(net, Node("shifted", layer))
+        return Model(net, self.loss, codec=codec, **model)
+
+
+@dataclass(frozen=True)
 class Described(Family):
     """The layers listed in a TOML file, which may also name the `loss`."""
 
@@ -65,12 +95,8 @@ class Described(Family):
         codec, described = problem.codec, read_toml(self.path)
         shape = line_by_line(codec) if described.get("sequence") is True else codec.input_shape
         net = net_from_file(self.path, described, shape)
-        if net.outputs != codec.outputs or net.timed[net.output]:
-            gives = shape_text(net.output_shape) + " at each step" * net.timed[net.output]
-            raise AccelError(
-                f"{self.path}: layer {net.output!r} gives {gives}, "
-                f"and the targets take {codec.outputs}"
-            )
-        for layer in shifting(codec, self.shift):
-            net = preceded(net, Node("shifted", layer))
-        return Model(net, self.loss or described.get("loss"), codec=codec, **model)
+        family = OwnNet(net, self.loss or described.get("loss"), self.shift)
+        try:
+            return family.build(problem, **model)
+        except AccelError as error:
+            raise type(error)(f"{self.path}: {error}") from None

@@ -1,71 +1,66 @@
 """What a family of models is, and the output layers that most of them share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from accel.data import Codec, Rows
-from accel.errors import AccelError, DataError
+from accel.errors import AccelError, DataError, setting
 from accel.families.problem import Problem, Sources, load_problem
 from accel.layers import Dense, Layer, Outputs
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import SOFTMAX, Activation
-from accel.training import loop
 from accel.training.history import History
+from accel.training.hooks import Hooks
 from accel.training.recipe import Recipe
+from accel.training.train import run_training
 from accel.training.trainer import Trainer
-from accel.validation import check_int
 
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A kind of model. Its fields are its options, named as on the command line."""
+    """A kind of model. Its fields are its options, named as in `accel.fit`."""
 
-    labelled: ClassVar[bool] = True
-    """Whether it needs targets."""
-    averages: ClassVar[bool] = False
-    """Whether it keeps all its members even where validation rows could pick the best."""
+    @property
+    def labelled(self) -> bool:
+        """Whether it needs targets."""
+        return True
+
+    @property
+    def default_members(self) -> int:
+        """How many nets to train. A family with several keeps them all, and averages them."""
+        return 1
 
     def load(self, sources: Sources, seed: int) -> Problem:
         """Read, divide and code the data."""
         return load_problem(sources, seed)
 
-    def usual_members(self) -> int:
-        """How many nets to train when that is not said."""
-        return 1
-
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        """The recipe from the fields that were `given`, and the family's own defaults."""
-        return Recipe(**given)
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        """The user's recipe, with the family's own defaults filled in."""
+        return recipe
 
     @abstractmethod
     def build(self, problem: Problem, **model: Any) -> Model:
         """An untrained model. `model` holds the `members`, `seed` and `backend` of `Model`."""
 
     def train(
-        self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: loop.Hooks
+        self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks
     ) -> History:
         """Train the model in place."""
-        return loop.run(Trainer(model, rows, recipe, model.device), validation, hooks)
+        return run_training(Trainer(model, rows, recipe, model.device), validation, hooks)
 
     def findings(self, model: Model) -> dict[str, Any]:
         """What to add to the summary of a run."""
         return {}
 
 
-def usual_rule(given: dict[str, Any]) -> bool:
-    """Whether the optimiser and schedule are the defaults, which a family's own rate assumes."""
-    return not given.keys() & {"optimizer", "schedule"}
-
-
-def sizes(hidden: int | Sequence[int]) -> tuple[int, ...]:
-    """The sizes of hidden layers, checked."""
-    return tuple(
-        check_int("a hidden size", n)
-        for n in (hidden if isinstance(hidden, Sequence) else [hidden])
-    )
+def require_targets(codec: Codec) -> None:
+    """Refuse data that has nothing to predict."""
+    if not codec.targets:
+        raise DataError(
+            f"the data has no targets to learn; give them, or use {setting('model', 'autoencoder')}"
+        )
 
 
 def output_layers(
@@ -75,11 +70,12 @@ def output_layers(
 
     Classes get softmax under cross-entropy, and sigmoids under squared error or "bce".
     """
-    if not codec.targets:
-        raise DataError("the data has no targets to learn; for that, use --model autoencoder")
+    require_targets(codec)
     kinds = {target.kind for target in codec.targets}
     if loss in ("ce", "bce", "nll") and "class" not in kinds:
-        raise AccelError(f"the loss {loss} is for classes; use mse, or give --task classify")
+        raise AccelError(
+            f"the loss {loss} is for classes; use mse, or give {setting('task', 'classify')}"
+        )
     if output not in (None, "linear") and "number" in kinds:
         raise AccelError(
             f"numbers are standardised, so {output} outputs cannot reach them; use linear"

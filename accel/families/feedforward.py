@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from accel.data import Codec
-from accel.errors import DataError
-from accel.families.family import Family, output_layers, sizes, usual_rule
+from accel.errors import DataError, setting
+from accel.families.family import Family, output_layers
 from accel.families.problem import Problem
 from accel.graph.net import Net
 from accel.layers import BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, RandomShift
@@ -15,16 +15,22 @@ from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
 from accel.training.recipe import Recipe
+from accel.validation import check_sizes
 
 LONG_EPOCHS = 8
 TABLE_DECAY = 0.3
 """Divided by the rows, the weight decay that keeps a net from learning a small table by heart."""
 
 
+def table_decay(problem: Problem) -> float:
+    """The default weight decay: none for images, and less for a table the more rows it has."""
+    return 0.0 if problem.codec.image_shape else min(TABLE_DECAY / len(problem.train), 1e-3)
+
+
 def shifting(codec: Codec, pixels: int | None) -> list[Layer]:
-    """The layer for `--shift`, if any."""
+    """The layer for `shift`, if any."""
     if pixels and not codec.image_shape:
-        raise DataError("--shift moves images, and this data is a table")
+        raise DataError(f"{setting('shift')} moves images, and this data is a table")
     return [RandomShift(pixels)] if pixels else []
 
 
@@ -43,7 +49,9 @@ class _Feedforward(Family):
     def dense(self, hidden: Sequence[int]) -> list[Layer]:
         """Dense hidden layers, each with its dropout."""
         dropping: list[Layer] = [Dropout(self.dropout)] if self.dropout else []
-        return [x for size in sizes(hidden) for x in (Dense(size, self.activation), *dropping)]
+        return [
+            x for size in check_sizes(hidden) for x in (Dense(size, self.activation), *dropping)
+        ]
 
     def build(self, problem: Problem, **model: Any) -> Model:
         codec = problem.codec
@@ -58,18 +66,19 @@ class Mlp(_Feedforward):
 
     hidden: Sequence[int] | None = None
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        decay = 0.0 if problem.codec.image_shape else min(TABLE_DECAY / len(problem.train), 1e-3)
-        return replace(Recipe(weight_decay=decay), **given)
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        return recipe.with_defaults(weight_decay=table_decay(problem))
 
     def body(self, codec: Codec) -> list[Layer]:
-        usual = [300 if codec.image_shape else 64]
-        return self.dense(usual if self.hidden is None else self.hidden)
+        default = [300 if codec.image_shape else 64]
+        return self.dense(default if self.hidden is None else self.hidden)
 
 
 def _sides(codec: Codec, name: str) -> int:
     if len(codec.image_shape) != 3:
-        raise DataError(f"--model {name} needs images; for a table use --model mlp")
+        raise DataError(
+            f"{setting('model', name)} needs images; for a table use {setting('model', 'mlp')}"
+        )
     return min(codec.image_shape[1:])
 
 
@@ -106,20 +115,19 @@ class Cnn(_Feedforward):
     def _is_long(self) -> bool:
         return (self.epochs or 0) >= LONG_EPOCHS
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        rate = {"lr": 0.01} if usual_rule(given) else {}
-        usual = {"epochs": self.epochs, "weight_decay": 2e-5 * self._is_long}
-        return Recipe.over(usual | rate, given)
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        decay = 2e-5 if self._is_long else 0.0
+        return recipe.with_default_rate(0.01).with_defaults(weight_decay=decay)
 
     def body(self, codec: Codec) -> list[Layer]:
         side = _sides(codec, "cnn")
         layers = shifting(codec, side // 14 if self._is_long and self.shift is None else 0)
-        dropout = 0.3 * self._is_long if self.dropout is None else self.dropout
+        dropout = 0.3 if self._is_long and self.dropout is None else self.dropout
         for maps in (16, 32):
             # Pooling first leaves a quarter of the values to normalise.
             convolution = Conv(maps, 5, padding="valid" if side >= 16 else "same", bias=False)
             layers += [convolution, MaxPool(2), BatchNorm(self.activation)]
-        for size in sizes(self.hidden):
+        for size in check_sizes(self.hidden):
             layers += [Dense(size, bias=False), BatchNorm(self.activation)]
             layers += [Dropout(dropout)] if dropout else []
         return layers

@@ -1,65 +1,165 @@
 """From data to a trained, scored model in one call. `accel train` is a shell over it."""
 
 import logging
-import math
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from accel.backends.choice import select_device
 from accel.backends.device import Device
 from accel.data import ReadOptions, Rows
 from accel.data.options import DEFAULTS
-from accel.errors import AccelError, DivergedError
-from accel.families.catalogue import resolve
-from accel.families.populations import chosen, own_checkpoint, train_population
-from accel.families.problem import Problem, Sources
-from accel.families.sweep import Sweep
+from accel.errors import AccelError, refuse_unknown_options, setting
+from accel.families.catalogue import MODEL_OPTIONS, ModelChoice, resolve
+from accel.families.family import Family
+from accel.families.problem import TABLE_OPTIONS, ClassWeight, Problem, Sources, training_source
+from accel.families.results import Fitted, Scores, refuse_overflow
 from accel.models.model import Model
 from accel.training.history import History
-from accel.training.loop import NO_HOOKS, Hooks
+from accel.training.hooks import Hooks, HooksLike, as_hooks
+from accel.training.interrupts import Interrupted
+from accel.training.recipe import Recipe
+from accel.training.sweep import Grid, Settings, Trial, run_sweep
 from accel.validation import check_int
 
 SWEEP_SHARE = 0.2
+PATIENCE_SHARE = 0.1
 MAX_MEMBERS = 100_000
 
 _log = logging.getLogger("accel")
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """A trained model. `summary` is what `accel train --json` prints."""
+class _Trained:
+    """The members of one design after training, and the rows as that design codes them."""
 
+    family: Family
     model: Model
     history: History
-    summary: dict[str, Any]
+    rows: Rows
+    validation: Rows | None
+
+
+@dataclass
+class _Fitting:
+    """One call of `fit`. Each design is a size of net, and trains as one population."""
+
+    model: ModelChoice
+    options: dict[str, Any]
+    grid: Grid
+    restarts: range
     problem: Problem
+    device: Device
+    hooks: Hooks
+    histories: list[History] = field(default_factory=list)
+
+    @property
+    def designs(self) -> list[Settings]:
+        return self.grid.combinations("hidden")
+
+    def _member_settings(self, design: Settings) -> list[Settings]:
+        rates = self.grid.combinations("lr", "weight_decay")
+        return [design | rate | {"replay": restart} for rate in rates for restart in self.restarts]
+
+    def _hooks_for(self, design: Settings) -> Hooks:
+        """Each of several designs has a numbered checkpoint."""
+        where = self.hooks.checkpointing
+        if where is None:
+            return self.hooks
+        if len(self.designs) > 1:
+            path, number = Path(where.path), self.designs.index(design) + 1
+            where = replace(where, path=path.with_stem(f"{path.stem}.{number}"))
+        where.check()
+        return replace(self.hooks, checkpointing=where)
+
+    def _recipe(self, recipe: Recipe, members: list[Settings]) -> Recipe:
+        swept = self.grid.values.keys() & {"lr", "weight_decay"}
+        columns: Any = {name: tuple(member[name] for member in members) for name in swept}
+        return replace(recipe, time=recipe.time and recipe.time / len(self.designs), **columns)
+
+    def train(self, design: Settings) -> _Trained:
+        family, recipe = resolve(self.model, self.options | design)
+        members, hooks = self._member_settings(design), self._hooks_for(design)
+        recipe = family.recipe(self.problem, self._recipe(recipe, members))
+        restarts = [member["replay"] for member in members]
+        model = family.build(self.problem, members=restarts, seed=recipe.seed, backend=self.device)
+        rows, validation = self.problem.coded_rows(model)
+        try:
+            history = family.train(model, rows, validation, recipe, hooks)
+        except Interrupted as interrupt:
+            if len(self.designs) > 1 and self.hooks.checkpointing:
+                interrupt.checkpoint = Path(self.hooks.checkpointing.path)
+            raise
+        if failed := int(history.failed.sum()):
+            _log.warning("%d of %d members diverged, and were dropped", failed, history.members)
+        self.histories.append(history)
+        return _Trained(family, model, history, rows, validation)
+
+    def _try_design(self, design: Settings) -> list[Trial[tuple[_Trained, int]]]:
+        """A trial for each member. Its result is the member's place in the trained model."""
+        trained, trials = self.train(design), []
+        places = np.cumsum(~trained.history.failed) - 1
+        for member, settings in enumerate(self._member_settings(design)):
+            if trained.history.failed[member]:
+                trials.append(Trial[tuple[_Trained, int]](settings))
+            else:
+                score = trained.model.copy([places[member]]).evaluate(trained.validation)
+                trials.append(Trial(settings, score, (trained, int(places[member]))))
+        return trials
+
+    def train_and_choose(self, keep: int) -> tuple[_Trained, list[Trial[tuple[_Trained, int]]]]:
+        """The design with the best member, cut down to its `keep` best; and the ranking."""
+        trials = run_sweep(self.designs, self._try_design)
+        results = [trial.result for trial in trials if trial.result]
+        best = results[0][0]
+        places = [place for trained, place in results if trained is best][:keep]
+        model = best.model.copy(places)
+        if "recipe" in model.about and keep == 1:
+            winner = trials[0].settings
+            model.about["recipe"] |= {k: winner[k] for k in ("lr", "weight_decay") if k in winner}
+        history = best.history.of_members(np.flatnonzero(~best.history.failed)[places], model)
+        return replace(best, model=model, history=history), trials
 
 
-def scored(model: Model, problem: Problem, rows: Rows, validation: Rows | None) -> dict[str, Any]:
-    """The summary's scores, all of the model as it now is."""
-    train = model.evaluate(rows)
-    if not math.isfinite(train["loss"]):
-        raise DivergedError("training diverged, and nothing was saved; try a smaller --lr")
-    scores: dict[str, Any] = {"train_loss": train["loss"], "train": train}
-    scores["validation"] = validation and model.evaluate(validation)
-    return scores | {"test": None if problem.test is None else model.evaluate(problem.test)}
-
-
-def _restarts(members: int | None, replay: int | None, usual: int) -> range:
-    first = 0 if replay is None else check_int("the restart to replay", replay, 0)
-    count = (usual if replay is None else 1) if members is None else check_int("members", members)
-    if first + count > 2**32 or count > MAX_MEMBERS:
+def _restarts(members: int | None, replay: int | None, default: int) -> range:
+    first = 0 if replay is None else check_int(setting("replay"), replay, 0)
+    if members is None:
+        members = default if replay is None else 1
+    if first + check_int(setting("members"), members) > 2**32 or members > MAX_MEMBERS:
         raise AccelError(f"a run is limited to {MAX_MEMBERS:,} members, numbered below 2**32")
-    return range(first, first + count)
+    return range(first, first + members)
+
+
+def _implied_validation(validation: Any, grid: Grid, recipe: Recipe) -> Settings:
+    """A sweep and patience need held-out rows, so they get some if nothing is said."""
+    if validation is None and (grid or recipe.patience):
+        return {"validation": SWEEP_SHARE if grid else PATIENCE_SHARE}
+    return {}
+
+
+def _members_to_keep(keep: int | None, fitting: _Fitting, family: Family) -> int | None:
+    """How many of the best members to keep, or None if they are not to be ranked."""
+    can_rank, averages = fitting.problem.validation is not None, family.default_members > 1
+    if keep is None and not fitting.grid:
+        return 1 if can_rank and len(fitting.restarts) > 1 and not averages else None
+    if not can_rank:
+        raise AccelError(
+            f"{setting('sweep')} and {setting('keep')} choose by validation rows; "
+            f"give {setting('validation')}"
+        )
+    if keep is None:
+        return len(fitting.restarts) if averages else 1
+    return check_int(setting("keep"), keep)
 
 
 def fit(
     data: Any,
     y: Any = None,
     *,
-    model: str | os.PathLike[str] | None = None,
+    model: ModelChoice = None,
     members: int | None = None,
     keep: int | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
@@ -67,65 +167,83 @@ def fit(
     validation: Any = None,
     test: Any = None,
     weight: Any = None,
-    class_weight: str | Mapping[Any, float] | None = None,
+    class_weight: ClassWeight = None,
     reading: ReadOptions = DEFAULTS,
     backend: str | Device | None = None,
-    hooks: Hooks = NO_HOOKS,
+    hooks: HooksLike = None,
     **options: Any,
 ) -> Fitted:
-    """Read `data`, build a `model` for it, train and score it.
+    """Read `data`, build a model for it, train it and score it. This is `accel train`.
 
-    data: a path or a data set's name, or raw rows with their targets in `y`.
-    members: how many nets to train at once. The model is their average or, where there are
-        validation rows, that of the `keep` best: by default one, and for a series all.
-    sweep: values of "lr", "weight_decay" or "hidden" to try, each with all the members.
-    replay: the restart number of the first member.
-    options: those of `accel train`, such as hidden=(300, 100), lr=0.01 or preset="nunn".
+        fitted = accel.fit("train.csv", target="survived", ignore="ticket", patience=10)
+        fitted.model.predict("new.csv")
+
+    The data:
+        data: a path, a data set's name, a data frame, or an array whose targets are in `y`.
+        validation: a share of the rows, a path or (x, y). The best epoch on them is kept.
+        test: a path or (x, y), which is scored at the end and never used to choose.
+        weight: each row's weight, or the name of the column that holds it.
+        class_weight: "balanced", or {label: weight}.
+        target, ignore, categorical, task, header, separator, decimal, day_first, sheet,
+            encoding: how a table is read; see `ReadOptions`, which `reading` takes whole.
+
+    The model:
+        model: "mlp", "perceptron", "lenet", "cnn", "rbf", "autoencoder", "belief", "lstm",
+            "gru", "cwrnn", a TOML file, or a `Net` of your own.
+        hidden, activation, output, loss, dropout, shift: the sizes of the hidden layers, their
+            function, the outputs' function, the loss, dropout, and random shifts of images.
+        preset: "nunn", the classic sigmoid net and its recipe.
+        window: read a table as a time series, this many rows at a time.
+        init, freeze: a model or its file to go on training, and the layers to hold fixed.
+        centres, width, solver, ridge, tune: for RBF nets.
+        tied, code_activation, noise, mask: for autoencoders.
+        visible, gibbs, wake_sleep, pretrain: for belief nets.
+
+    Training (see `Recipe`):
+        optimizer, lr, momentum, schedule, batch, epochs, weight_decay, clip, truncate, shuffle,
+            seed: how each step is taken.
+        patience, time: stop after so many epochs without progress, or after so many seconds.
+            Without `validation`, patience holds out a tenth of the rows.
+        hooks: a function to call after each epoch, `Hooks`, or one or more `Callback`s.
+        backend: "auto", "cuda", "opencl", "native" or "cpu".
+
+    Several nets at once:
+        members: how many to train. The model is their average or, where there are validation
+            rows, that of the `keep` best: by default one, and for a series all.
+        sweep: values of "lr", "weight_decay" or "hidden" to try, each with all the members.
+        replay: the restart number of the first member.
     """
-    grid = Sweep.of(sweep, options)
-    designs = [(design, *resolve(model, options | design)) for design in grid.grid("hidden")]
-    _, family, given = designs[0]
-    restarts = _restarts(members, replay, family.usual_members())
-    extra = {"validation": SWEEP_SHARE} if grid and validation is None else {}
-    train = data if y is None and weight is None else (data, y, weight)
-    reading = replace(reading, labelled=family.labelled)
-    sources = Sources(train, extra.get("validation", validation), test, reading, class_weight)
+    refuse_unknown_options(options, MODEL_OPTIONS | TABLE_OPTIONS, fit)
+    train, reading = training_source(data, y, weight, reading, options)
+    options = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
+    grid, hooks = Grid.of(sweep, options), as_hooks(hooks)
+    # Every design is resolved now, so that a bad one is refused before any training.
+    (family, recipe), *_ = [resolve(model, options | d) for d in grid.combinations("hidden")]
+    restarts = _restarts(members, replay, family.default_members)
+    implied = _implied_validation(validation, grid, recipe)
     device = select_device(backend)
     _log.info("using %s", device)
-    problem = family.load(sources, given.get("seed", 0))
-    if (grid or (keep is not None and check_int("keep", keep))) and problem.validation is None:
-        raise AccelError("--sweep and --keep choose by validation rows; give --validation")
-    populations = []
-    for number, (design, own, given) in enumerate(designs):
-        settings = [
-            design | row | {"replay": r}
-            for row in grid.grid("lr", "weight_decay")
-            for r in restarts
-        ]
-        own_hooks = own_checkpoint(hooks, number, len(designs))
-        populations.append(
-            train_population(
-                own, problem, sources, given, settings, device, own_hooks, len(designs) > 1
-            )
-        )
-    best, table = populations[0], None
-    if (
-        grid
-        or keep
-        or (len(restarts) > 1 and problem.validation is not None and not family.averages)
-    ):
-        best, table = chosen(populations, keep or (len(restarts) if family.averages else 1), extra)
-    assert best.model and best.history
-    histories = [own.history for own in populations if own.history]
-    summary = {
-        "backend": device.backend,
-        "device": device.name,
-        "rows": len(best.rows),
-        "epochs": best.history.epochs,
-        "members": best.model.members,
-        "compile_seconds": sum(history.compile_seconds for history in histories),
-        "train_seconds": sum(history.train_seconds for history in histories),
-        **scored(best.model, problem, best.rows, best.held_out),
-        **best.family.findings(best.model),
-    }
-    return Fitted(best.model, best.history, summary | ({"sweep": table} if table else {}), problem)
+
+    reading = replace(reading, labelled=family.labelled)
+    sources = Sources(train, implied.get("validation", validation), test, reading, class_weight)
+    problem = family.load(sources, recipe.seed)
+    fitting = _Fitting(model, options, grid, restarts, problem, device, hooks)
+    if kept := _members_to_keep(keep, fitting, family):
+        best, trials = fitting.train_and_choose(kept)
+    else:
+        best, trials = fitting.train({}), []
+
+    refuse_overflow(best.model, best.rows)
+    best.history.model = best.model
+    if hooks.after_training:
+        hooks.after_training(best.history)
+    return Fitted(
+        best.model,
+        best.history,
+        Scores.of(best.model, problem, best.rows, best.validation),
+        problem,
+        [trial.row(implied) for trial in trials],
+        best.family.findings(best.model),
+        sum(history.compile_seconds for history in fitting.histories),
+        sum(history.train_seconds for history in fitting.histories),
+    )

@@ -2,35 +2,66 @@
 
 import logging
 import numbers
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from accel import data
-from accel.data import Codec, Dataset, ReadOptions
+from accel.data import Codec, Dataset, ReadOptions, Rows
+from accel.data.dataset import row_weights
 from accel.data.options import DEFAULTS
+from accel.data.table import is_frame
+from accel.errors import DataError, setting
+from accel.files import is_path
+from accel.models.model import Model
+
+TABLE_OPTIONS = frozenset(field.name for field in fields(ReadOptions)) - {"labelled", "weight"}
+"""The fields of `ReadOptions` that may be given as plain keywords."""
+
+ClassWeight = str | Mapping[Any, float] | None
 
 _log = logging.getLogger("accel")
 
 
 @dataclass(frozen=True)
 class Sources:
-    """Where rows come from. Each is a path, a data set's name, a `Dataset`, or (x, y[, weight]).
+    """Where rows come from: a path, a data set's name, a frame, a `Dataset` or (x, y[, weight]).
 
-    validation: may also be a share of the training rows; 0 for none, None for the usual.
+    validation: may also be a share of the training rows; 0 for none, None for the default.
+    codec: the coding of a model that goes on training. Its inputs stay as they are coded.
     """
 
     train: Any
     validation: Any = None
     test: Any = None
     options: ReadOptions = DEFAULTS
-    class_weight: str | Mapping[Any, float] | None = None
+    class_weight: ClassWeight = None
+    codec: Codec | None = None
 
     @property
     def share(self) -> float | None:
         """The share of rows to hold out, if that is what `validation` is."""
         return float(self.validation) if isinstance(self.validation, numbers.Real) else None
+
+
+def training_source(
+    x: Any, y: Any, weight: Any, reading: ReadOptions, options: Mapping[str, Any]
+) -> tuple[Any, ReadOptions]:
+    """`Sources.train` and `Sources.options`, from the arguments of `fit` or `search_table`."""
+    table_options = {k: v for k, v in options.items() if k in TABLE_OPTIONS and v is not None}
+    if isinstance(weight, str | int):
+        table_options["weight"], weight = weight, None
+    reading = replace(reading, **table_options)
+    if y is not None and (is_path(x) or isinstance(y, str)):
+        raise DataError(f"y holds the targets of arrays; name a column with {setting('target')}")
+    if y is not None and (reading.target or reading.weight is not None):
+        raise DataError(
+            f"{setting('target')} and {setting('weight')} name columns of a table that holds its "
+            "targets; leave y out, or give arrays"
+        )
+    return x if y is None and weight is None else (x, y, weight), reading
 
 
 @dataclass(frozen=True)
@@ -41,45 +72,57 @@ class Problem:
     train: Any
     validation: Any = None
     test: Any = None
+    class_weight: ClassWeight = None
+
+    def coded_inputs(self) -> np.ndarray:
+        """The training inputs as the net's numbers."""
+        return self.codec.encode_inputs(self.train)
+
+    def coded_rows(self, model: Model) -> tuple[Rows, Rows | None]:
+        """The training and validation rows as the model's numbers, with their class weights."""
+
+        def coded(raw: Any) -> Rows:
+            return data.class_weights(model.rows(raw), self.codec, self.class_weight)
+
+        return coded(self.train), None if self.validation is None else coded(self.validation)
 
 
-def is_path(source: Any) -> bool:
-    """Whether `source` is something to read."""
-    return isinstance(source, str | os.PathLike)
-
-
-def _in_memory(source: Any) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
-    return (
-        Dataset.from_arrays(*source) if isinstance(source, tuple) else Dataset.from_arrays(source)
-    )
-
-
-def report_reading(codec: Codec, notes: list[str]) -> None:
+def report_reading(codec: Codec, notes: Sequence[str]) -> None:
     """Log how the data was understood."""
     for line in (*notes, *codec.describe()):
         _log.info("%s", line)
 
 
+def _dataset(source: Any, options: ReadOptions, codec: Codec | None, training: bool) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    x, y, weight = (*source, None, None)[:3] if isinstance(source, tuple) else (source, None, None)
+    if y is not None or not (is_path(x) or is_frame(x)):
+        return Dataset.from_arrays(x, y, weight)
+    if codec is None:
+        dataset = data.read(x, options)
+    elif training:
+        dataset = data.read_more(codec, x, options)
+    else:
+        dataset = data.read_for(codec, [x], options, options.labelled)
+    return dataset if weight is None else replace(dataset, weight=row_weights(weight, len(dataset)))
+
+
 def load_problem(sources: Sources, seed: int) -> Problem:
     """Read everything now, so that a bad test file is refused before any training."""
-    options = sources.options
-    whole = (
-        data.read(sources.train, options) if is_path(sources.train) else _in_memory(sources.train)
-    )
+    options, earlier = sources.options, sources.codec
+    whole = _dataset(sources.train, options, earlier, training=True)
     train, validation = data.split(whole, sources.share, seed) if sources.share else (whole, None)
-    codec = Codec.fit(train, options)
+    codec = earlier.for_targets(train, options) if earlier else Codec.fit(train, options)
     report_reading(codec, whole.notes)
 
-    def other(source: Any) -> Dataset:
-        read = (
-            data.read_for(codec, [source], options, options.labelled) if is_path(source) else source
-        )
-        codec.encode(dataset := _in_memory(read))
+    def checked(source: Any) -> Dataset:
+        dataset = _dataset(source, options, codec, training=False)
+        codec.encode(dataset)
         return dataset
 
     if sources.validation is not None and sources.share is None:
-        validation = other(sources.validation)
+        validation = checked(sources.validation)
     test = whole.test if sources.test is None else sources.test
-    return Problem(codec, train, validation, None if test is None else other(test))
+    test = None if test is None else checked(test)
+    return Problem(codec, train, validation, test, sources.class_weight)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from accel.families.described import line_by_line
-from accel.families.family import Family, output_layers, sizes, usual_rule
+from accel.families.family import Family, output_layers
 from accel.families.problem import Problem
 from accel.graph.net import Net
 from accel.layers import GRU, LSTM, Clockwork, Dropout, Layer
@@ -13,13 +13,14 @@ from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
 from accel.training.recipe import Recipe
+from accel.validation import check_sizes
 
 CELLS = {"lstm": LSTM, "gru": GRU, "cwrnn": Clockwork}
 
 
 def stack(cell: str, hidden: Sequence[int], dropout: float = 0.0) -> list[Layer]:
     """Recurrent layers, of which the last gives only its last state."""
-    widths = sizes(hidden)
+    widths = check_sizes(hidden)
     layers: list[Layer] = []
     for place, size in enumerate(widths, 1):
         extra = {"modules": min(size, 4)} if cell == "cwrnn" else {}
@@ -28,10 +29,9 @@ def stack(cell: str, hidden: Sequence[int], dropout: float = 0.0) -> list[Layer]
     return layers or [CELLS[cell](0)]
 
 
-def recurrent_recipe(given: dict[str, Any]) -> Recipe:
+def recurrent_recipe(recipe: Recipe) -> Recipe:
     """Clipping lets Adam take twice its usual steps."""
-    usual = {"lr": 0.01} if usual_rule(given) else {}
-    return Recipe.over({"clip": 1.0} | usual, given)
+    return recipe.with_default_rate(0.01).with_defaults(clip=1.0)
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Recurrent(Family):
     loss: Loss | None = None
     dropout: float = 0.0
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        return recurrent_recipe(given)
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        return recurrent_recipe(recipe)
 
     def build(self, problem: Problem, **model: Any) -> Model:
         codec = problem.codec

@@ -59,7 +59,7 @@ class FusedEpochs(Op):
 
     wiring: Wiring
     scoring: Scoring
-    descent: RestartRule
+    rule: RestartRule
     rows: int
     orders: Array
     table: Array
@@ -116,11 +116,11 @@ class FusedEpochs(Op):
         wiring, state = self.wiring, tuple(parts)
         gradient, cost = totals[:, : wiring.weights], totals[:, wiring.weights]
         blocks: dict[tuple[int, int], Block] = {}
-        self.descent.begin(status, state)
+        self.rule.begin(status, state)
         for _ in range(epochs):
             self._sum_rows(blocks, status[:, Status.FOLD], state[0], totals)
             if end == self.rows:
-                self.descent.advance(status, cost, gradient, state, wiring.decayed)
+                self.rule.advance(status, cost, gradient, state, wiring.decayed)
             if not (status[:, Status.STATE] == RUNNING).any():
                 break
         for tensor, array in zip(tensors, arrays, strict=True):
@@ -158,7 +158,7 @@ class FusedEpochs(Op):
             "best": best,
             "steps": steps,
             "signs": signs,
-            **self.descent.arguments(),
+            **self.rule.arguments(),
         }
         if shape.gpu and by_team(wiring, self.rows, shape):
             constants |= {"TILE": 1, "STAGED_LINES": _staged_lines(wiring)}

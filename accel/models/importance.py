@@ -12,7 +12,6 @@ import numpy as np
 
 from accel.data import Rows
 from accel.errors import DataError
-from accel.families.autoencoder.model import AutoencoderModel
 from accel.models.coded import flat_values
 from accel.models.model import Model
 from accel.models.stepper import OrderedModel
@@ -65,7 +64,7 @@ def _scored_rows(model: Model, rows: Rows, random: np.random.Generator) -> Rows:
         )
     if rows.y is not None:
         return rows
-    if not isinstance(model, AutoencoderModel):
+    if model.kind not in ("autoencoder", "belief"):
         raise DataError("ranking the inputs needs rows with targets")
     return replace(rows, y=flat_values(rows.x))
 
@@ -82,17 +81,17 @@ def importance(
     flat = np.array(rows.x, order="C").reshape(len(rows), -1)
     live = replace(rows, x=flat.reshape(rows.x.shape))
     orders = [random.permutation(len(rows)) for _ in range(check_int("repeats", repeats))]
-    usual, ranked = model.score_outputs(model.outputs(live), rows), []
+    unshuffled, ranked = model.score_batches([model.outputs(live)], rows), []
     for name, places in _groups(model, flat.shape[1]).items():
         kept, scores = flat[:, places], []
         for order in orders:
             flat[:, places] = kept[order]
-            scores.append(model.score_outputs(model.outputs(live), rows))
+            scores.append(model.score_batches([model.outputs(live)], rows))
         flat[:, places] = kept
         harm = {
-            key: float(np.mean([sign * score[key] - sign * usual[key] for score in scores]))
+            key: float(np.mean([sign * score[key] - sign * unshuffled[key] for score in scores]))
             for key, sign in SCORES.items()
-            if key in usual
+            if key in unshuffled
         }
         deviation = float(np.std([score["loss"] for score in scores]))
         ranked.append({"input": name, "loss": harm.pop("loss"), "deviation": deviation, **harm})

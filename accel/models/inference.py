@@ -29,6 +29,12 @@ def forward_plan(net: Net, weights: Array, rows: Rows) -> Plan:
     return Plan(net, weights, batch, steps, input_density=rows.density())
 
 
+def read_outputs(plan: Plan, count: int) -> np.ndarray:
+    """Those of a plan's first rows: [members, rows, outputs] or [members, rows, steps, outputs]."""
+    outputs = plan.output.read()[..., :count].transpose(0, 3, 1, 2)
+    return outputs if plan.net.timed[plan.net.output] else outputs[:, :, 0]
+
+
 def member_outputs(
     net: Net, weights: np.ndarray, rows: Rows, device: Device
 ) -> Iterator[np.ndarray]:
@@ -42,9 +48,7 @@ def member_outputs(
     for step in range(loader.epoch_steps):
         loader.run(program, 1)
         taken = loader.batch_rows(step)
-        outputs = plan.output.read()[..., : taken.stop - taken.start].transpose(0, 3, 1, 2)
-        if not net.timed[net.output]:
-            outputs = outputs[:, :, 0]
-        elif rows.lengths is not None:
+        outputs = read_outputs(plan, taken.stop - taken.start)
+        if net.timed[net.output] and rows.lengths is not None:
             outputs[:, np.arange(plan.steps) >= rows.lengths[taken, None]] = 0
         yield outputs

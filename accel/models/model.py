@@ -1,7 +1,8 @@
 """A model: a net, the weights of its members, and the coding of the user's data."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -12,15 +13,20 @@ from accel.backends.choice import select_device
 from accel.backends.cpu import CpuDevice
 from accel.backends.device import Device
 from accel.backends.memory import Memory
-from accel.data import Codec, Dataset, ReadOptions, Rows, read_for
+from accel.data import Codec, Dataset, ReadOptions, Rows, Target, read_for
 from accel.data.options import DEFAULTS
-from accel.errors import AccelError, DataError, choose
-from accel.files import PathLike
+from accel.data.table import is_frame
+from accel.data.values import listing
+from accel.errors import AccelError, DataError, choose, setting
+from accel.files import PathLike, is_path
+from accel.graph.loader import step_weights
 from accel.graph.net import Net
+from accel.graph.serialisation import can_describe, describe_net, plain, read_net, restored
 from accel.layers.layer import shape_text
 from accel.models import inference, scores
 from accel.models.arrays import rows_of_arrays
-from accel.ops.costs import Loss, objectives
+from accel.models.file import ModelFile
+from accel.ops.costs import Cost, Loss, objectives
 from accel.ops.functions import SOFTMAX
 from accel.randomness import restart_keys
 from accel.validation import check_int
@@ -38,7 +44,9 @@ class Model:
     """
 
     kind: ClassVar[str] = "net"
-    """The name under which `accel.models.file` saves the class."""
+    """The name of the class in a model file."""
+    rows_are_ordered: ClassVar[bool] = False
+    """Whether its rows follow one another in time, so that only the last can be held out."""
 
     def __init__(
         self,
@@ -82,23 +90,88 @@ class Model:
         """A subclass's own constructor arguments, as plain values."""
         return {}
 
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} of {self.members} net(s), with the loss {self.loss_name}"]
+        if self.codec is not None:
+            lines += [f"inputs: {listing(self.codec.input_names)}"] if self.codec.columns else []
+            for target in self.codec.targets[:5]:
+                kind = f"one of {listing(target.classes)}" if target.classes else "a number"
+                lines.append(f"predicts {target.name}: {kind}")
+        return "\n".join([*lines, repr(self.net)])
+
+    @property
+    def loss_name(self) -> str:
+        return self.loss if isinstance(self.loss, str) else self.loss.name
+
     def __getstate__(self) -> dict[str, Any]:
-        # A pickle must open where the backend is missing.
+        """The model file, where it can hold the model. A pickle names no backend."""
+        if can_describe(self.net) and type(self).__module__.startswith("accel."):
+            with suppress(TypeError):  # `about` may hold anything
+                return {"file": self.to_file().to_bytes()}
         return vars(self) | {"backend": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            vars(self.from_file(ModelFile.read(state["file"]))) if "file" in state else state
+        )
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def copy(self, members: Sequence[int] | None = None) -> Self:
         """An independent model, of all the members or of those at the given places."""
         places = list(range(self.members) if members is None else members)
         twin = copy.copy(self)
-        twin.backend, twin.about = self.backend, copy.deepcopy(self.about)
+        twin.about = copy.deepcopy(self.about)
         twin.weights, twin.restarts = self.weights[places], tuple(self.restarts[p] for p in places)
         return twin
 
+    def to_file(self) -> ModelFile:
+        """What the model file holds."""
+        metadata = {
+            "kind": self.kind,
+            "net": describe_net(self.net),
+            "loss": plain(self.loss),
+            "seed": self.seed,
+            "restarts": [int(restart) for restart in self.restarts],
+            "codec": self.codec and self.codec.to_json(),
+            "settings": self.settings(),
+            "about": self.about,
+        }
+        return ModelFile(
+            metadata, {n: self.parameter(n).astype(np.float32) for n in self.net.slots}
+        )
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> Self:
+        """The inverse of `to_file`."""
+        metadata, net = file.metadata, read_net(file.metadata["net"])
+        restarts = [check_int("a restart", restart, 0) for restart in metadata["restarts"]]
+        members = check_int("the number of members", len(restarts))
+        # The shapes come first: metadata alone must not be able to ask for a huge array.
+        for name, slot in net.slots.items():
+            array = file.arrays[name]
+            if (array.dtype, array.shape) != (np.float32, (members, *slot.parameter.shape)):
+                raise AccelError(f"the array {name} does not fit the net")
+        model = cls(
+            net,
+            restored(metadata["loss"], Cost),
+            members=restarts,
+            seed=metadata["seed"],
+            codec=None if metadata["codec"] is None else Codec.from_json(metadata["codec"]),
+            weights=np.empty((members, net.size), np.float32),
+            **metadata["settings"],
+        )
+        for name in net.slots:
+            model.set_parameter(name, file.arrays[name])
+        model.about = dict(metadata["about"])
+        return model
+
     def save(self, path: PathLike) -> None:
         """Write the model file. An existing file is replaced whole, or not at all."""
-        from accel.models.file import save
-
-        save(self, path)
+        self.to_file().write(path)
 
     def parameter(self, name: str) -> np.ndarray:
         """A live view [members, *shape] of a parameter, such as "dense1.weights"."""
@@ -115,23 +188,35 @@ class Model:
         view[...] = given
 
     def read(
-        self, sources: Sequence[PathLike], options: ReadOptions = DEFAULTS, targets: bool = False
+        self, sources: Sequence[Any], options: ReadOptions = DEFAULTS, targets: bool = False
     ) -> Any:
         """Read files the way that the training data was read. With `targets`, those are needed."""
         if self.codec is not None:
             return read_for(self.codec, sources, options, targets)
-        shape = self.net.input_shape
-        codec = Codec.identity(shape, self._class_numbers(), self.net.outputs)
+        codec = self.codec_or_identity()
         data = read_for(codec, sources, options, targets)
         return codec.encode(data) if targets else Rows(codec.encode_inputs(data))
 
-    def _class_numbers(self) -> range | None:
-        """What stands for the labels of a classifier that has no codec."""
-        classifies = [head.activation for head in self.net.heads] == [SOFTMAX]
-        return range(self.net.outputs) if classifies else None
+    def read_if_path(self, x: Any, targets: bool = False) -> Any:
+        """What a path, or a list of image files, holds. Anything else is left as it is."""
+        if is_path(x):
+            return self.read([x], targets=targets)
+        takes_images = self.codec.image_shape if self.codec else len(self.net.input_shape) > 1
+        if takes_images and isinstance(x, list | tuple) and x and all(map(is_path, x)):
+            return self.read(x, targets=targets)
+        return x
+
+    def codec_or_identity(self) -> Codec:
+        """Without a codec, inputs are taken as they are, and classes are numbered from 0."""
+        if self.codec is not None:
+            return self.codec
+        net = self.net
+        classes = range(net.outputs) if [h.activation for h in net.heads] == [SOFTMAX] else None
+        return Codec.identity(net.input_shape, classes, net.outputs)
 
     def rows(self, x: Any, y: Any = None, weight: Any = None, lengths: Any = None) -> Rows:
-        """Raw data as the net's numbers: arrays, frames, a `Dataset`, or `Rows` as they are."""
+        """Raw data as the net's numbers: arrays, frames, paths or a `Dataset`."""
+        x = self.read_if_path(x)
         if isinstance(x, Rows):
             return x
         if self.codec is None:
@@ -153,6 +238,7 @@ class Model:
 
     def input_rows(self, x: Any, lengths: Any = None) -> Rows:
         """`rows`, without looking at any targets that came with the data."""
+        x = self.read_if_path(x)
         return self.rows(replace(x, targets=None) if isinstance(x, Dataset) else x, lengths=lengths)
 
     def member_outputs(self, rows: Rows) -> Iterator[np.ndarray]:
@@ -167,7 +253,7 @@ class Model:
         return np.concatenate([batch.mean(axis=0) for batch in self.member_outputs(rows)])
 
     def predict(self, x: Any, lengths: Any = None) -> np.ndarray:
-        """A prediction for each row, in the user's own labels and units."""
+        """A prediction for each row of an array, a frame or a file, in its labels and units."""
         outputs = self.outputs(x, lengths)
         return outputs if self.codec is None else self.codec.decode(outputs)
 
@@ -210,7 +296,7 @@ class Model:
         """Named columns with a row for each input row: predictions, then what else is asked."""
         rows = self.input_rows(x)
         outputs = self.outputs(rows)
-        codec = self.codec or Codec.identity((1,), self._class_numbers(), self.net.outputs)
+        codec = self.codec_or_identity()
         names, several = codec.target_names, len(codec.targets) > 1
         columns = list(zip(names, codec.decode(outputs).reshape(len(rows), -1).T, strict=True))
         if proba:
@@ -223,35 +309,53 @@ class Model:
         if spread:
             if self.members == 1:
                 raise AccelError(
-                    "one net has no spread; train with --members, or search with --keep"
+                    f"one net has no spread; train with {setting('members')}, "
+                    f"or search with {setting('keep')}"
                 )
             labels = [f"spread({name})" if several else "spread" for name in names]
             columns += zip(labels, self.spread(rows).reshape(len(rows), -1).T, strict=False)
         return columns
 
-    def evaluate(self, x: Any, y: Any = None, lengths: Any = None) -> dict[str, Any]:
-        """`rows`, `loss`, and `accuracy` with a `confusion` matrix, or `rmse`."""
+    def scored_targets(self) -> list[tuple[Target, slice]]:
+        """Each target that scores are given for, with its outputs."""
+        return list(scores.target_runs(self.codec_or_identity().targets))
+
+    def evaluate(self, x: Any, y: Any = None, lengths: Any = None) -> scores.Score:
+        """`rows`, `loss`, and `accuracy` with a `confusion` matrix, or `rmse`.
+
+        Without `y`, `x` is a file or a frame that also holds the targets.
+        """
+        if y is None:
+            x = self.read([x], targets=True) if is_frame(x) else self.read_if_path(x, targets=True)
         rows = self.rows(x, y, lengths=lengths)
         if rows.y is None:
             raise DataError("there are no targets to score against")
-        return self.score_outputs(self.outputs(rows), rows)
+        return self.score_batches((batch.mean(axis=0) for batch in self.member_outputs(rows)), rows)
 
-    def score_outputs(self, outputs: np.ndarray, rows: Rows) -> dict[str, Any]:
-        """`evaluate`, for outputs that are already at hand."""
+    def score_batches(self, batches: Iterable[np.ndarray], rows: Rows) -> scores.Score:
+        """`evaluate`, for the mean outputs of the rows in turn. Memory does not grow with them."""
         assert rows.y is not None
-        result = {
-            "rows": len(rows),
-            "loss": scores.mean_loss(self.net.heads, self.loss, outputs, rows),
-        }
-        size = self.net.outputs
-        codec = self.codec or Codec.identity((1,), self._class_numbers(), size)
-        wanted: np.ndarray = rows.y.reshape(outputs.shape)
-        if outputs.ndim == 3 and rows.lengths is not None:
-            real = np.arange(outputs.shape[1]) < rows.lengths[:, None]
-            outputs, wanted = outputs[real], wanted[real]
-        outputs, wanted = outputs.reshape(-1, size), wanted.reshape(-1, size)
-        more = scores.target_scores(codec.targets, outputs, wanted)
-        if [t.kind for t in codec.targets] == ["class"] and size <= MAX_CONFUSED_CLASSES:
-            more["classes"] = list(codec.targets[0].classes)
-            more["confusion"] = scores.confusion(outputs, wanted).tolist()
-        return result | more
+        net, targets = self.net, self.scored_targets()
+        weights = step_weights(rows, rows.y[0].size // net.outputs)
+        sums, loss, start = scores.TargetScores(targets), 0.0, 0
+        classes = targets[0][0].classes if len(targets) == 1 else ()
+        confusion: Any = 0
+        for outputs in batches:
+            taken = slice(start, start + len(outputs))
+            wanted, start = rows.y[taken].reshape(outputs.shape), taken.stop
+            loss += scores.summed_loss(net.heads, self.loss, outputs, wanted, weights[taken])
+            sums.add(outputs[None], rows, taken)
+            if 0 < len(classes) <= MAX_CONFUSED_CLASSES:
+                lengths = None if rows.lengths is None else rows.lengths[taken]
+                confusion += scores.confusion(*scores.real_steps(outputs, wanted, lengths))
+
+        def floats(named: dict[str, np.ndarray]) -> dict[str, float]:
+            return {name: float(values[0]) for name, values in named.items()}
+
+        result: dict[str, Any] = {"rows": len(rows), "loss": loss / len(rows)}
+        result |= floats(sums.overall())
+        if len(targets) > 1:
+            result["targets"] = {name: floats(score) for name, score in sums.each().items()}
+        if isinstance(confusion, np.ndarray):
+            result |= {"classes": list(classes), "confusion": confusion.tolist()}
+        return result

@@ -1,6 +1,6 @@
 """How good some outputs are, in the user's terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,22 @@ from accel.graph.loader import step_weights
 from accel.ops.costs import Head, Loss, cost_of, head_losses
 from accel.ops.functions import SOFTMAX
 
+BLOCK_ROWS = 4096
+
+Score = dict[str, Any]
+"""What `Model.evaluate` gives: `rows`, `loss`, and whatever suits the targets."""
+
+
+def score_text(score: Score) -> str:
+    """A score as one line."""
+    parts = [f"accuracy {score['accuracy']:.2%}"] if "accuracy" in score else []
+    parts += [
+        f"{k.replace('_', ' ')} {score[k]:.5g}" for k in ("rmse", "squared_error") if k in score
+    ]
+    if "last_value_rmse" in score:
+        parts[-1] += f" (repeating the last value: {score['last_value_rmse']:.5g})"
+    return ", ".join([*parts, f"loss {score['loss']:.4g}"]) + f" on {score['rows']:,} rows"
+
 
 def target_runs(targets: tuple[Target, ...]) -> Iterator[tuple[Target, slice]]:
     """Each target, with its outputs."""
@@ -20,52 +36,110 @@ def target_runs(targets: tuple[Target, ...]) -> Iterator[tuple[Target, slice]]:
         start += target.size
 
 
-def mean_loss(heads: tuple[Head, ...], loss: Loss, outputs: np.ndarray, rows: Rows) -> float:
-    """The training loss, without weight decay, of outputs [rows, outputs] or [rows, steps, ...]."""
-    assert rows.y is not None
-    outputs = outputs.reshape(len(rows), -1, outputs.shape[-1])
-    targets, weights = rows.y.reshape(outputs.shape), step_weights(rows, outputs.shape[1])
+def summed_loss(
+    heads: tuple[Head, ...],
+    loss: Loss,
+    outputs: np.ndarray,
+    wanted: np.ndarray,
+    weights: np.ndarray,
+) -> float:
+    """The training loss, without weight decay, summed over rows. weights: [rows, steps]."""
+    outputs = outputs.reshape(*weights.shape, -1)
+    wanted = wanted.reshape(outputs.shape)
     total, start = 0.0, 0
-    for head, own in zip(heads, head_losses(heads, loss), strict=True):
-        y, t = (a[..., start : start + head.size].astype(np.float64) for a in (outputs, targets))
-        cost = cost_of("nll" if own == "ce" and head.activation == SOFTMAX else own)
+    for head, head_loss in zip(heads, head_losses(heads, loss), strict=True):
+        y, t = (a[..., start : start + head.size].astype(np.float64) for a in (outputs, wanted))
+        cost = cost_of("nll" if head_loss == "ce" and head.activation == SOFTMAX else head_loss)
         with np.errstate(all="ignore"):
             costs = np.where(np.isnan(t) | (weights[..., None] == 0), 0, cost.value(y=y, t=t))
         total += float((costs.sum(axis=2) * weights).sum())
         start += head.size
-    return total / len(rows)
+    return total
 
 
-def _score_target(target: Target, outputs: np.ndarray, wanted: np.ndarray) -> dict[str, Any]:
-    known = ~np.isnan(wanted).any(axis=1)
-    outputs, wanted = outputs[known], wanted[known]
-    if not known.any():
-        return {}
-    if target.kind == "number":
-        errors = (outputs.astype(np.float64) - wanted) * target.scale
-        return {"rmse": float(np.sqrt(np.mean(errors**2)))}
-    # A label that training never saw has no output of its own, so it is always wrong.
-    right = wanted[np.arange(len(wanted)), outputs.argmax(axis=1)] > 0.5
-    return {"accuracy": float((right & np.isfinite(outputs).all(axis=1)).mean())}
+def mean_loss(heads: tuple[Head, ...], loss: Loss, outputs: np.ndarray, rows: Rows) -> float:
+    """`summed_loss` as a mean, for outputs [rows, outputs] or [rows, steps, outputs]."""
+    assert rows.y is not None
+    weights = step_weights(rows, outputs.shape[1] if outputs.ndim == 3 else 1)
+    return summed_loss(heads, loss, outputs, rows.y, weights) / len(rows)
 
 
-def target_scores(
-    targets: tuple[Target, ...], outputs: np.ndarray, wanted: np.ndarray
-) -> dict[str, Any]:
-    """`accuracy` over the class targets and `rmse` over the numbers; with several, each one's."""
-    each = {
-        t.name: _score_target(t, outputs[:, run], wanted[:, run]) for t, run in target_runs(targets)
-    }
-    scores: dict[str, Any] = {}
-    if accuracies := [score["accuracy"] for score in each.values() if "accuracy" in score]:
-        scores["accuracy"] = float(np.mean(accuracies))
-    if errors := [score["rmse"] for score in each.values() if "rmse" in score]:
-        scores["rmse"] = float(np.sqrt(np.mean(np.square(errors))))
-    return scores | ({"targets": each} if len(targets) > 1 else {})
+def real_steps(
+    outputs: np.ndarray, wanted: np.ndarray, lengths: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Outputs and targets with a row for each step within its sequence's length."""
+    if wanted.ndim < 3:
+        return outputs, wanted
+    steps = wanted.shape[1]
+    real = np.arange(steps) < (np.full(len(wanted), steps) if lengths is None else lengths)[:, None]
+    return outputs[..., real, :], wanted[real]
+
+
+class TargetScores:
+    """Each target's accuracy or RMSE for each member, added up a batch at a time."""
+
+    def __init__(self, targets: Sequence[tuple[Target, slice]]) -> None:
+        self._targets = targets
+        self._sums: list[Any] = [0.0] * len(targets)
+        self._counts = [0] * len(targets)
+        self.main_name = "accuracy" if any(t.kind == "class" for t, _ in targets) else "rmse"
+
+    def add(self, outputs: np.ndarray, rows: Rows, taken: slice) -> None:
+        """outputs: [members, rows, outputs] or [members, rows, steps, outputs], of `taken` rows."""
+        assert rows.y is not None
+        lengths = None if rows.lengths is None else rows.lengths[taken]
+        outputs, wanted = real_steps(outputs, rows.y[taken].reshape(outputs.shape[1:]), lengths)
+        for number, (target, columns) in enumerate(self._targets):
+            known = ~np.isnan(wanted[:, columns]).any(axis=1)
+            y, t = outputs[:, :, columns][:, known], wanted[known, columns]
+            if target.kind == "number":
+                with np.errstate(over="ignore", invalid="ignore"):
+                    terms = np.square((y[..., 0].astype(np.float64) - t[:, 0]) * target.scale)
+            else:
+                # A label that training never saw has no output of its own, so it is always wrong.
+                terms = (t[np.arange(len(t)), y.argmax(axis=2)] > 0.5) & np.isfinite(y).all(axis=2)
+            self._sums[number] += terms.sum(axis=1)
+            self._counts[number] += len(t)
+
+    def each(self) -> dict[str, dict[str, np.ndarray]]:
+        """By target, its `accuracy` or `rmse`; nothing for one that no row has."""
+        scores: dict[str, dict[str, np.ndarray]] = {}
+        for (target, _), total, count in zip(self._targets, self._sums, self._counts, strict=True):
+            scores[target.name] = {}
+            if count and target.kind == "number":
+                scores[target.name]["rmse"] = np.sqrt(total / count)
+            elif count:
+                scores[target.name]["accuracy"] = total / count
+        return scores
+
+    def overall(self) -> dict[str, np.ndarray]:
+        """`accuracy` over the class targets, and `rmse` over the numbers."""
+        each, scores = self.each().values(), {}
+        if accuracies := [score["accuracy"] for score in each if "accuracy" in score]:
+            scores["accuracy"] = np.mean(accuracies, axis=0)
+        if errors := [score["rmse"] for score in each if "rmse" in score]:
+            scores["rmse"] = np.sqrt(np.mean(np.square(errors), axis=0))
+        return scores
+
+
+def constant_scores(targets: Sequence[tuple[Target, slice]], rows: Rows) -> dict[str, float]:
+    """The overall scores of always predicting these rows' mean, or their commonest class."""
+    assert rows.y is not None
+    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(rows), BLOCK_ROWS)]
+    outputs = rows.y.shape[-1]
+    totals, counts = np.zeros(outputs), np.zeros(outputs)
+    for block in blocks:
+        wanted = rows.y[block].reshape(-1, outputs)
+        totals += np.nansum(wanted, axis=0)
+        counts += (~np.isnan(wanted)).sum(axis=0)
+    means, scores = (totals / np.maximum(counts, 1)).astype(np.float32), TargetScores(targets)
+    for block in blocks:
+        scores.add(np.broadcast_to(means, (1, *rows.y[block].shape)), rows, block)
+    return {name: float(values[0]) for name, values in scores.overall().items()}
 
 
 def confusion(outputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """[true class, predicted class]: counts of rows, for one class target."""
     known, classes = wanted.sum(axis=1) > 0.5, wanted.shape[1]
-    cells = wanted[known].argmax(axis=1) * classes + outputs[known].argmax(axis=1)
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+    pairs = wanted[known].argmax(axis=1) * classes + outputs[known].argmax(axis=1)
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)

@@ -9,6 +9,7 @@ from accel.backends.device import Device
 from accel.backends.memory import Memory
 from accel.data import Rows
 from accel.errors import DataError
+from accel.files import is_path
 from accel.graph.net import Net
 from accel.graph.plan import Plan
 from accel.layers.layer import shape_text
@@ -49,9 +50,10 @@ class OrderedModel(Model):
     """A net whose rows are the steps of one sequence, as with recurrent synapses."""
 
     kind = "ordered"
+    rows_are_ordered = True
 
     def rows(self, x: Any, y: Any = None, weight: Any = None, lengths: Any = None) -> Rows:
-        if self.codec is not None or isinstance(x, Rows):
+        if self.codec is not None or isinstance(x, Rows) or is_path(x):
             return super().rows(x, y, weight)
         inputs = np.asarray(x, np.float32).reshape(-1, *self.net.input_shape)
         targets = None if y is None else np.asarray(y, np.float32).reshape(len(inputs), -1)

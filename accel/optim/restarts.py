@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from accel.backends.memory import Array
 from accel.backends.signature import Arguments
 from accel.errors import AccelError
 from accel.ops.operation import Op
-from accel.optim.rprop import Rprop
 
 MAX_EPOCHS = 2**24
 """Epochs are counted in float32."""
@@ -36,13 +36,15 @@ IDLE, RUNNING, FINISHED, FAILED = range(4)
 
 @dataclass(frozen=True)
 class RestartRule:
-    """How a restart runs. Its error is its loss plus decay / 2 times its squared weights.
+    """How a restart runs.
+
+    Its error is its loss plus decay / 2 times its squared weights.
 
     It ends after `epochs`, on reaching `target`, or in a local minimum: a trail of `patience`
     errors, flat or repeating, none of which is a share `tolerance` below the low before it.
     """
 
-    rule: Rprop = Rprop()  # noqa: RUF009
+    optimizer: Any
     first_step: float = 0.01
     epochs: int = 300
     patience: int = 30
@@ -63,7 +65,7 @@ class RestartRule:
     def arguments(self) -> Arguments:
         """The `restart_parameters` of kernels/parameters.h."""
         return {
-            **self.rule.arguments(),
+            **self.optimizer.arguments(),
             "first_step": float(self.first_step),
             "most_epochs": float(self.epochs),
             "patience": float(self.patience or HUGE),
@@ -101,7 +103,7 @@ class RestartRule:
         ended = (error <= self.target) | (status[:, Status.EPOCH] >= self.epochs)
         status[running & (ended | (since >= (self.patience or HUGE))), Status.STATE] = FINISHED
         status[running & ~(np.abs(error) < HUGE), Status.STATE] = FAILED
-        weights += self.rule.move(gradient, steps, signs, worse[:, None])
+        weights += self.optimizer.move(gradient, steps, signs, worse[:, None])
 
     def begin(self, status: np.ndarray, state: tuple[np.ndarray, ...]) -> None:
         """Set up the members that start afresh."""
@@ -111,13 +113,29 @@ class RestartRule:
 
 
 @dataclass(frozen=True)
+class RestartArrays:
+    """What a search gives its optimiser. Of the weights, the first `decayed` take weight decay.
+
+    status: [members, Status]. cost: [members, 1], summed over the rows.
+    gradient, weights, best: [members, weights].
+    """
+
+    status: Array
+    cost: Array
+    gradient: Array
+    weights: Array
+    best: Array
+    decayed: int
+
+
+@dataclass(frozen=True)
 class RestartStep(Op):
     """End an epoch of a layered population. With `beginning`, set up fresh members instead.
 
     cost: [members, 1]; gradient and state: [members, weights].
     """
 
-    descent: RestartRule
+    rule: RestartRule
     status: Array
     cost: Array
     gradient: Array
@@ -128,11 +146,9 @@ class RestartStep(Op):
     def run(self) -> None:
         status, state = self.status.data, tuple(array.data for array in self.state)
         if self.beginning:
-            self.descent.begin(status, state)
+            self.rule.begin(status, state)
         else:
-            self.descent.advance(
-                status, self.cost.data[:, 0], self.gradient.data, state, self.decayed
-            )
+            self.rule.advance(status, self.cost.data[:, 0], self.gradient.data, state, self.decayed)
 
     def launches(self, shape: KernelShape) -> list[Launch]:
         weights, best, steps, signs = self.state
@@ -147,6 +163,6 @@ class RestartStep(Op):
             "best": best,
             "steps": steps,
             "signs": signs,
-            **self.descent.arguments(),
+            **self.rule.arguments(),
         }
         return [shape.over_items("descend", self.status.members, arguments)]

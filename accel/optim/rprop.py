@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from accel.errors import AccelError, choose
-from accel.optim.rules import Moment, Rule
+from accel.ops.operation import Op
+from accel.optim.restarts import RestartArrays, RestartRule, RestartStep
+from accel.optim.update import ElementwiseOptimizer, Moment
 
 NEVER, IF_WORSE, ALWAYS = range(3)
 
@@ -20,7 +23,7 @@ VARIANTS = {
 
 
 @dataclass(frozen=True)
-class Rprop(Rule):
+class Rprop(ElementwiseOptimizer):
     """Each weight moves against its gradient's sign by a step of its own. The step is multiplied
     by `grow` while the sign holds and by `shrink` when it flips. It starts at the learning rate.
     """
@@ -31,6 +34,8 @@ class Rprop(Rule):
     least_step: float = 1e-6
     most_step: float = 50.0
 
+    default_rates: ClassVar = {"constant": 0.01}
+    full_batch = True
     state = ("step_size", "last_sign")
     prelude = """const bool worse = step > 1.0f && AT(errors, member)[0] > AT(errors, member)[1];
         const vec undoing = splat(undoes + worse >= 2 ? 1.0f : 0.0f);"""
@@ -49,6 +54,17 @@ class Rprop(Rule):
         limits = {"least_step": float(self.least_step), "most_step": float(self.most_step)}
         factors = {"grow": float(self.grow), "shrink": float(self.shrink)}
         return factors | limits | {"forgets": int(forgets), "undoes": undoes}
+
+    @property
+    def needs_loss(self) -> bool:
+        return VARIANTS[self.variant][1] == IF_WORSE
+
+    def restart_steps(self, rule: RestartRule, arrays: RestartArrays) -> tuple[list[Op], list[Op]]:
+        weights = arrays.weights
+        steps, signs = (weights.memory.array(weights.members, weights.size) for _ in range(2))
+        state = weights, arrays.best, steps, signs
+        shared = rule, arrays.status, arrays.cost, arrays.gradient, state, arrays.decayed
+        return [RestartStep(*shared, beginning=True)], [RestartStep(*shared)]
 
     def move(
         self, gradient: np.ndarray, step: np.ndarray, sign: np.ndarray, worse: np.ndarray

@@ -1,44 +1,19 @@
-"""Update rules. Each is one class: its numpy form, and the same step for kernels/update.cl.
+"""Optimisers that treat each weight alone. optim/update.py says what their two forms see."""
 
-Both forms see the weights `w`, the gradient `g` with the decay already in it, the scheduled
-`rate`, the count `step` from 1, and the rule's `state`, which starts as zeros.
-"""
-
-from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
+from accel.optim.update import ElementwiseOptimizer, Moment
+from accel.validation import check_float
 
-@dataclass(frozen=True)
-class Moment:
-    """What a numpy form knows besides the arrays. `rate` and `worse` are [members, 1]."""
-
-    step: int
-    rate: np.ndarray
-    worse: np.ndarray
+MIN_EPSILON = 1e-37
+"""Anything smaller is zero in float32, and a weight with no gradient would get 0 / 0."""
 
 
 @dataclass(frozen=True)
-class Rule(ABC):
-    """How a gradient changes the weights. Its fields reach the kernel as arguments."""
-
-    state: ClassVar[tuple[str, ...]]
-    fragment: ClassVar[str]
-    prelude: ClassVar[str] = ""
-
-    def arguments(self) -> dict[str, float | int]:
-        """The settings, by the names that the fragment uses."""
-        return {name: float(value) for name, value in asdict(self).items()}
-
-    @abstractmethod
-    def apply(self, now: Moment, w: np.ndarray, g: np.ndarray, state: list[np.ndarray]) -> None:
-        """Update `w` and `state` in place; `g` may be used as scratch. All are [members, n]."""
-
-
-@dataclass(frozen=True)
-class Momentum(Rule):
+class Momentum(ElementwiseOptimizer):
     """v = momentum v + g; w -= rate v, or rate (g + momentum v) with Nesterov's look-ahead.
 
     Polyak (1964); Sutskever and others (2013).
@@ -47,9 +22,16 @@ class Momentum(Rule):
     momentum: float = 0.9
     nesterov: bool = False
 
+    default_rates: ClassVar = {"one-cycle": 0.1, "constant": 0.02}
     state = ("velocity",)
     fragment = """velocity = momentum * velocity + g;
             w -= rate * (nesterov != 0.0f ? g + momentum * velocity : velocity);"""
+
+    def __post_init__(self) -> None:
+        check_float("momentum", self.momentum, 0, np.nextafter(1, 2))
+
+    def with_momentum(self, momentum: float) -> Self:
+        return replace(self, momentum=momentum)
 
     def apply(self, now: Moment, w: np.ndarray, g: np.ndarray, state: list[np.ndarray]) -> None:
         (velocity,) = state
@@ -60,7 +42,7 @@ class Momentum(Rule):
 
 
 @dataclass(frozen=True)
-class Adam(Rule):
+class Adam(ElementwiseOptimizer):
     """m and v are running means of g and g^2, corrected for their start at 0;
     w -= rate m / (sqrt(v) + epsilon). Kingma and Ba (2015).
     """
@@ -69,12 +51,21 @@ class Adam(Rule):
     beta2: float = 0.999
     epsilon: float = 1e-8
 
+    default_rates: ClassVar = {"one-cycle": 0.005, "constant": 0.001}
     state = ("mean", "square")
     prelude = """const float warm = sqrt(1.0f - pow(beta2, step));
         const float stride = rate * warm / (1.0f - pow(beta1, step));"""
     fragment = """mean = beta1 * mean + (1.0f - beta1) * g;
             square = beta2 * square + (1.0f - beta2) * g * g;
             w -= stride * mean / (sqrt(square) + epsilon * warm);"""
+
+    def __post_init__(self) -> None:
+        check_float("beta1", self.beta1, 0, 1)
+        check_float("beta2", self.beta2, 0, 1)
+        check_float("epsilon", self.epsilon, MIN_EPSILON)
+
+    def with_momentum(self, momentum: float) -> Self:
+        return replace(self, beta1=momentum)
 
     def apply(self, now: Moment, w: np.ndarray, g: np.ndarray, state: list[np.ndarray]) -> None:
         mean, square = state
@@ -94,14 +85,18 @@ class Adam(Rule):
 
 
 @dataclass(frozen=True)
-class Adagrad(Rule):
+class Adagrad(ElementwiseOptimizer):
     """s += g^2; w -= rate g / (sqrt(s) + epsilon). Duchi, Hazan and Singer (2011)."""
 
     epsilon: float = 1e-10
 
+    default_rates: ClassVar = {"one-cycle": 0.05, "constant": 0.02}
     state = ("squares",)
     fragment = """squares += g * g;
             w -= rate * g / (sqrt(squares) + epsilon);"""
+
+    def __post_init__(self) -> None:
+        check_float("epsilon", self.epsilon, MIN_EPSILON)
 
     def apply(self, now: Moment, w: np.ndarray, g: np.ndarray, state: list[np.ndarray]) -> None:
         (squares,) = state

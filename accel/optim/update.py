@@ -1,7 +1,14 @@
-"""The step that changes the weights: decay, schedule and rule in one pass."""
+"""The step of an elementwise optimiser: decay, schedule and rule in one pass.
 
-from dataclasses import dataclass
+A rule has a numpy form, and the same step as a fragment of kernels/update.cl. Both see the weights
+`w`, the gradient `g` with the decay already in it, the scheduled `rate`, the count `step` from 1,
+and the rule's `state`, which starts as zeros.
+"""
+
+from abc import abstractmethod
+from dataclasses import asdict, dataclass
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,20 +19,57 @@ from accel.backends.signature import Arguments
 from accel.ops.clock import Time
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
-from accel.optim.rules import Moment, Rule
-
-SCHEDULES = {
-    "constant": Formula("1"),
-    # Smith's one cycle: from 1/25 up to the peak in 30% of the steps, and down to nearly 0.
-    "one-cycle": Formula(
-        "0.52 - 0.48 * cos(10.471976 * p) if p < 0.3 "
-        "else 0.5001 + 0.4999 * cos(4.4879895 * (p - 0.3))"
-    ),
-}
-"""The share of the learning rate, as progress p goes from 0 to 1."""
+from accel.ops.reduce import Copy, Total
+from accel.optim.optimizer import Optimizer, Step, StepArrays
 
 CACHED_ELEMENTS = 1 << 16
 """numpy makes many passes, so it takes this many weights at a time."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """What a numpy form knows besides the arrays. `rate` and `worse` are [members, 1]."""
+
+    step: int
+    rate: np.ndarray
+    worse: np.ndarray
+
+
+@dataclass(frozen=True)
+class ElementwiseOptimizer(Optimizer):
+    """How a weight's own gradient changes it. The fields reach the kernel as arguments."""
+
+    state: ClassVar[tuple[str, ...]]
+    fragment: ClassVar[str]
+    prelude: ClassVar[str] = ""
+
+    def arguments(self) -> dict[str, float | int]:
+        """The settings, by the names that the fragment uses."""
+        return {name: float(value) for name, value in asdict(self).items()}
+
+    @abstractmethod
+    def apply(self, now: Moment, w: np.ndarray, g: np.ndarray, state: list[np.ndarray]) -> None:
+        """Update `w` and `state` in place; `g` may be used as scratch. All are [members, n]."""
+
+    def step(self, arrays: StepArrays) -> Step:
+        memory, members = arrays.costs.memory, arrays.weights.members
+        trained = max(1, sum(group.size for group in arrays.groups))
+        state = {name: memory.array(members, trained) for name in self.state}
+        errors = memory.array(members, 2)
+        operations: list[Op] = []
+        if self.needs_loss:
+            now, before = errors.part(0, 1), errors.part(1, 1)
+            operations += [Copy(now, before), Total(arrays.costs, now)]
+        for group in arrays.groups:
+            weights, gradients, *parts = (
+                array.part(group.start, group.size)
+                for array in (arrays.weights, arrays.gradients, *state.values())
+            )
+            shared = arrays.schedule, arrays.clock, arrays.settings, errors
+            operations.append(
+                Update(self, *shared, weights, gradients, tuple(parts), group.decayed, group.rate)
+            )
+        return Step(operations, state | {"errors": errors})
 
 
 @dataclass(frozen=True)
@@ -36,7 +80,7 @@ class Update(Op):
     errors: [members, 2], the loss now and at the step before; only iRprop+ reads them.
     """
 
-    rule: Rule
+    rule: ElementwiseOptimizer
     schedule: Formula
     clock: Array
     settings: Array
@@ -50,7 +94,8 @@ class Update(Op):
     def run(self) -> None:
         time = self.clock.data[0]
         step, weights = int(time[Time.STEP]), self.weights.data
-        share = self.schedule(p=(step - 1) / max(int(time[Time.TOTAL_STEPS]) - 1, 1))
+        share = self.schedule(p=min((step - 1) / max(int(time[Time.TOTAL_STEPS]) - 1, 1), 1))
+        step += int(time[Time.EARLIER_STEPS])
         rate = self.settings.data[:, :1] * float(share * self.rate_factor)
         decay, errors = self.settings.data[:, 1:], self.errors.data
         worse, decaying, size = errors[:, :1] > errors[:, 1:], decay.any(), self.weights.size

@@ -18,7 +18,7 @@ from accel.rpn.options import COSTS, FUNCTIONS, Options, splitter
 from accel.rpn.patterns import lines_of, read_patterns
 from accel.search.bouncers import LatticeBouncer, UniformBouncer
 from accel.search.decay_trial import with_members
-from accel.search.driver import Engine, on_device
+from accel.search.driver import on_device, run_restarts
 from accel.search.job import Job
 from accel.search.state import SearchState, Stop
 
@@ -91,13 +91,11 @@ def _polished(job: Job, state: SearchState) -> None:
     if job.net.sequence and len(job.rows) > 100:  # numpy would take the rows one by one
         return
     best = state.kept
-    descent = replace(job.descent, rule=Rprop(), first_step=1e-4, epochs=POLISH_EPOCHS, patience=0)
-    again = replace(job, descent=descent, bouncer=lambda *_: best.weights)
-    found = (
-        Engine(on_device(CpuDevice(np.float64)))
-        .run(again, SearchState(job.net.size, 1, Stop(1)))
-        .kept
-    )
+    rule = replace(job.rule, optimizer=Rprop(), first_step=1e-4, epochs=POLISH_EPOCHS, patience=0)
+    again = replace(job, rule=rule, bouncer=lambda *_: best.weights)
+    found = run_restarts(
+        on_device(CpuDevice(np.float64)), again, SearchState(job.net.size, 1, Stop(1))
+    ).kept
     if len(found):
         state.kept, state.best = replace(found, restarts=best.restarts), float(found.errors[0])
         state.epochs += int(found.epochs[0])
@@ -139,7 +137,7 @@ def learn(options: Options, read_line: Callable[[int], str]) -> int:
     """Train, save and print the outcome. Gives the exit status."""
     options = replace(options, seed=options.seed or secrets.randbelow(2**31 - 1) + 1)
     graph, split = _graph(options), splitter(options.separators)
-    descent, model = (
+    rule, model = (
         _descent(options, graph.synapses),
         graph.model(COSTS[options.cost], seed=options.seed),
     )
@@ -167,10 +165,10 @@ def learn(options: Options, read_line: Callable[[int], str]) -> int:
     )
     # Our squared error is already halved, and our loss is a mean over the patterns.
     scale = len(rows) / outputs / (2 if options.cost == "Xntropy" else 1)
-    job = Job(model.net, model.loss, rows, descent, options.seed, bouncer, error_scale=scale)
+    job = Job(model.net, model.loss, rows, rule, options.seed, bouncer, error_scale=scale)
     device = select_device(options.backend, options.device)
     _log.info("using %s", device)
-    state = Engine(on_device(device)).run(job, SearchState(job.net.size, 1, _stop(options, job)))
+    state = run_restarts(on_device(device), job, SearchState(job.net.size, 1, _stop(options, job)))
 
     found_minimum = options.best_minimum and len(state.kept)
     if state.reason == "interrupted" and not found_minimum:

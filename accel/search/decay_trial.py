@@ -14,19 +14,12 @@ from accel.models.scores import target_runs
 from accel.optim.restarts import HUGE
 from accel.search.bouncers import Bouncer
 from accel.search.job import NO_FOLD, Job
-from accel.search.results import RestartResults
+from accel.search.results import RestartResults, with_members
 
-CELL_RESTARTS = 8
+VARIANT_RESTARTS = 8
 AVERAGED = 4
-"""A cell is scored by the average of its best nets, as the final model will be."""
+"""A variant is scored by the average of its best nets, as the final model will be."""
 MIN_ROWS = 25
-
-
-def with_members(model: Model, kept: RestartResults) -> Model:
-    """A model of the same design, whose members are these restarts."""
-    twin = model.copy([0])
-    twin.weights, twin.restarts = kept.weights.copy(), tuple(kept.restarts.tolist())
-    return twin
 
 
 def stratified_folds(model: Model, rows: Rows, count: int, seed: int) -> np.ndarray:
@@ -48,7 +41,7 @@ def _same_starts(
 
 
 @dataclass(frozen=True)
-class Trial:
+class DecayTrial:
     """Decays, each to be scored on every fold of the job's rows, or else on `validation` rows."""
 
     job: Job
@@ -58,14 +51,14 @@ class Trial:
     @classmethod
     def of(
         cls, job: Job, model: Model, decays: Sequence[float], count: int, validation: Rows | None
-    ) -> "Trial":
+    ) -> "DecayTrial":
         """With no validation rows, `count`-fold cross-validation."""
         left_out = [NO_FOLD] if validation else range(count)
         trying = replace(
             job,
-            cells=[(decay, fold) for decay in decays for fold in left_out],
+            variants=[(decay, fold) for decay in decays for fold in left_out],
             folds=None if validation else stratified_folds(model, job.rows, count, job.seed),
-            descent=replace(job.descent, target=-HUGE),
+            rule=replace(job.rule, target=-HUGE),
             bouncer=partial(_same_starts, job.bouncer, len(decays), len(left_out)),
         )
         return cls(trying, decays, validation)
@@ -73,21 +66,26 @@ class Trial:
     @property
     def restarts(self) -> int:
         """How many restarts a whole trial takes."""
-        return len(self.job.cells) * CELL_RESTARTS
+        return len(self.job.variants) * VARIANT_RESTARTS
 
     def _score(
         self, model: Model, found: RestartResults, place: int, keep: int
     ) -> dict[str, Any] | None:
-        rows, per_decay = self.validation or self.job.rows, len(self.job.cells) // len(self.decays)
+        rows, per_decay = (
+            self.validation or self.job.rows,
+            len(self.job.variants) // len(self.decays),
+        )
         outputs = np.empty((len(rows), model.net.outputs), np.float32)
-        for cell in range(place * per_decay, (place + 1) * per_decay):
-            best = found[found.restarts % len(self.job.cells) == cell].best(min(keep, AVERAGED))
+        for variant in range(place * per_decay, (place + 1) * per_decay):
+            best = found[found.restarts % len(self.job.variants) == variant].best(
+                min(keep, AVERAGED)
+            )
             if not len(best):
                 return None
-            in_fold = self.job.row_folds() == self.job.cells[cell][1]
+            in_fold = self.job.row_folds() == self.job.variants[variant][1]
             held_out = slice(None) if self.validation else np.flatnonzero(in_fold)
             outputs[held_out] = with_members(model, best).outputs(rows.take(held_out))
-        return {"weight_decay": self.decays[place], **model.score_outputs(outputs, rows)}
+        return {"weight_decay": self.decays[place], **model.score_batches([outputs], rows)}
 
     def ranking(self, model: Model, found: RestartResults, keep: int) -> list[dict[str, Any]]:
         """The held-out score of each decay that has nets for all its folds, best first."""

@@ -1,7 +1,7 @@
 """What a population works on. Restart r of a job depends on nothing else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +22,7 @@ NO_FOLD = -1
 class Job:
     """A net, its rows and how each restart runs. A net for sequences takes the rows in order.
 
-    cells: restart r trains with the (weight decay, fold left out) at r % len(cells).
+    variants: restart r trains with the (weight decay, fold left out) at r % len(variants).
     folds: [rows], each row's fold.
     error_scale: the error is the mean loss times this.
     """
@@ -30,10 +30,10 @@ class Job:
     net: Net
     loss: Loss
     rows: Rows
-    descent: RestartRule = field(default_factory=RestartRule)
+    rule: RestartRule
     seed: int = 0
     bouncer: Bouncer = scaled_bouncer
-    cells: Sequence[tuple[float, int]] = ((0.0, NO_FOLD),)
+    variants: Sequence[tuple[float, int]] = ((0.0, NO_FOLD),)
     folds: np.ndarray | None = None
     error_scale: float = 1.0
 
@@ -42,7 +42,7 @@ class Job:
             raise DataError("there are no targets to train on")
         if not self.net.slots or any(slot.rate != 1 for slot in self.net.slots.values()):
             raise AccelError("a search takes neither batch normalisation nor a node's own rate")
-        for decay, _ in self.cells:
+        for decay, _ in self.variants:
             check_float("weight decay", decay, 0, HUGE)
 
     def row_weights(self) -> np.ndarray:
@@ -53,15 +53,17 @@ class Job:
         """[rows]."""
         return np.zeros(len(self.rows)) if self.folds is None else self.folds
 
-    def cell_statuses(self) -> np.ndarray:
-        """[cells, Status]: the status with which a restart of each cell begins."""
+    def variant_statuses(self) -> np.ndarray:
+        """[variants, Status]: the status with which a restart of each variant begins."""
         weights, folds = self.row_weights(), self.row_folds()
-        status = np.zeros((len(self.cells), len(Status)), np.float32)
+        status = np.zeros((len(self.variants), len(Status)), np.float32)
         status[:, Status.STATE] = RUNNING
         status[:, [Status.BEST, Status.MARK, Status.LAST]] = HUGE
-        status[:, [Status.DECAY, Status.FOLD]] = self.cells
-        kept = {fold: weights[folds != fold].sum() for fold in {fold for _, fold in self.cells}}
-        status[:, Status.SCALE] = [self.error_scale / (kept[fold] or 1) for _, fold in self.cells]
+        status[:, [Status.DECAY, Status.FOLD]] = self.variants
+        kept = {fold: weights[folds != fold].sum() for fold in {fold for _, fold in self.variants}}
+        status[:, Status.SCALE] = [
+            self.error_scale / (kept[fold] or 1) for _, fold in self.variants
+        ]
         return status
 
     def starting_weights(self, restarts: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from accel.ops.costs import objectives
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
 from accel.ops.reduce import Copy, Total, clear
-from accel.optim.restarts import HUGE, RestartStep, Status
+from accel.optim.restarts import HUGE, RestartArrays, Status
 from accel.search.job import NO_FOLD, Job
 
 LAYERED_ROWS = 512
@@ -63,7 +63,7 @@ class FusedPopulation(Population):
         operation = fused.FusedEpochs(
             wiring,
             scoring,
-            job.descent,
+            job.rule,
             self._rows,
             self._orders,
             self._table(job, wiring, memory),
@@ -125,12 +125,8 @@ class LayeredPopulation(Population):
         (rows, folds, batch), net, self.slots = _layered_rows(job), job.net, slots
         assert rows.y is not None and rows.weight is not None
         memory, steps = Memory(device), steps_of(net, rows)
-        weights, best, steps_taken, signs, total = (memory.array(slots, net.size) for _ in range(5))
-        self.status, self.best, cost = (
-            memory.array(slots, len(Status)),
-            best,
-            memory.array(slots, 1),
-        )
+        weights, self.best, total = (memory.array(slots, net.size) for _ in range(3))
+        self.status, cost = memory.array(slots, len(Status)), memory.array(slots, 1)
         plan = Plan(net, weights, batch, steps)
         row_folds = plan.memory.tensor(1, steps, 1, batch)
         self._left_out, kept = (plan.memory.tensor(slots, steps, 1, batch) for _ in range(2))
@@ -153,10 +149,12 @@ class LayeredPopulation(Population):
             ]
         )
         decayed = sum(slot.parameter.size for slot in net.slots.values() if slot.parameter.decayed)
-        arrays = job.descent, self.status, cost, total, (weights, best, steps_taken, signs), decayed
-        self._begin = device.record([RestartStep(*arrays, beginning=True)])
-        ending = [Total(plan.totals, cost), RestartStep(*arrays), clear(plan.totals), clear(total)]
-        self._end = device.record(ending)
+        arrays = RestartArrays(self.status, cost, total, weights, self.best, decayed)
+        beginning, ending = job.rule.optimizer.restart_steps(job.rule, arrays)
+        self._begin = device.record(beginning)
+        self._end = device.record(
+            [Total(plan.totals, cost), *ending, clear(plan.totals), clear(total)]
+        )
         self._left_out.write(NO_FOLD)
 
     def write(self, array: Array, values: np.ndarray) -> None:
@@ -184,7 +182,7 @@ def _usual_slots(job: Job, device: Device, wiring: Wiring | None) -> int:
         budget = 1 << 27 if device.is_gpu else 1 << 21
         return max(1, min(budget // (2 * values + 6 * size), 1024))
     # A search with a target may end at any restart, and the slots that ran ahead of it are waste.
-    thrift = 8 if job.descent.target > -HUGE else 1
+    thrift = 8 if job.rule.target > -HUGE else 1
     if shape is None:
         return max(8 * host_cores(), min(2048, host_cores() * (1 << 24) // thrift // (rows * size)))
     if shape.gpu:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from accel.models.model import Model
+
 
 @dataclass(frozen=True)
 class RestartResults:
@@ -51,3 +53,10 @@ class RestartResults:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "RestartResults":
         """The inverse of `arrays`."""
         return cls(*(arrays[prefix + name] for name in cls.__dataclass_fields__))
+
+
+def with_members(model: Model, kept: RestartResults) -> Model:
+    """A model of the same design, whose members are these restarts."""
+    twin = model.copy([0])
+    twin.weights, twin.restarts = kept.weights.copy(), tuple(kept.restarts.tolist())
+    return twin

@@ -42,7 +42,7 @@ class Runner:
         layered: bool = False,
     ) -> None:
         started = time.perf_counter()
-        self._job, self._cells = job, job.cell_statuses()
+        self._job, self._statuses = job, job.variant_statuses()
         self.population = population = make_population(job, device, len(restarts), slots, layered)
         if device.shape is not None:  # drivers finish compiling at the first launch
             population.advance(1, population.parts - 1, population.parts)
@@ -75,7 +75,7 @@ class Runner:
             return
         self._make_spares(len(free))
         self._in_slot[free] = restarts = np.arange(self._next, self._next + len(free))
-        self._status[free] = self._cells[restarts % len(self._cells)]
+        self._status[free] = self._statuses[restarts % len(self._statuses)]
         self._best[free], self._spare = self._spare[: len(free)], self._spare[len(free) :]
         self._next += len(free)
         population.write(population.status, self._status)
@@ -83,10 +83,10 @@ class Runner:
 
     def _advance(self) -> None:
         """One launch of about LAUNCH_SECONDS. `_pace` counts parts of epochs."""
-        population, descent, first = self.population, self._job.descent, self._part
+        population, rule, first = self.population, self._job.rule, self._part
         # A finished member idles until the launch ends, so that must be well before the next does.
-        uneven = descent.patience or descent.target > -HUGE
-        most = max(8, int(self._usual_epochs / 6)) if uneven else descent.epochs
+        uneven = rule.patience or rule.target > -HUGE
+        most = max(8, int(self._usual_epochs / 6)) if uneven else rule.epochs
         epochs = 1 if first else max(1, min(self._pace // population.parts, most))
         end = min(first + self._pace, population.parts)
         started = time.perf_counter()

@@ -1,111 +1,112 @@
 """A whole search: choose the weight decay, search with it, and keep the best nets."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from accel.backends.cpu import CpuDevice
 from accel.data import Rows
-from accel.errors import AccelError, DivergedError
+from accel.errors import AccelError, DivergedError, setting
+from accel.families.results import Scores
 from accel.models.model import Model
-from accel.search.decay_trial import MIN_ROWS, Trial, with_members
-from accel.search.driver import Engine, StartRestarts, on_device
+from accel.models.scores import Score, score_text
+from accel.search.checkpoints import FINAL, TRIAL, SearchCheckpoint, identity
+from accel.search.decay_trial import MIN_ROWS, DecayTrial
+from accel.search.driver import StartRestarts, on_device, run_restarts
 from accel.search.job import NO_FOLD, Job
-from accel.search.results import RestartResults
+from accel.search.results import RestartResults, with_members
 from accel.search.settings import Search
 from accel.search.state import SearchState, Stop
-from accel.training.checkpoints import Checkpoint, Checkpointing, Interrupted
+from accel.training.checkpoints import Checkpoint, Checkpointing
+from accel.training.interrupts import Interrupted
 
-TRIAL, FINAL = "trial.", "final."
 UNTRIED_DECAY = 1e-3
 """For when time runs out before any decay is scored."""
-CHECKPOINT_SECONDS = 2.0
 
 _log = logging.getLogger("accel")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Found:
     """The kept nets as one model, with how they were found.
 
-    ledger: of the search that the nets came from.
+    state: of the phase that the nets came from.
+    kept: those nets' restart numbers and errors, best first.
     ranking: each weight decay's score on rows that its nets did not train on, best first.
+    cross_validation: the first of those, if it came from folds.
+    phases: the state of every phase that ran, those of a sweep too.
+    checkpoint: where Ctrl-C left one.
+    scores, sweep, place: from `search_table`; `place` is the backend and the device's name.
     """
 
     model: Model
     state: SearchState
-    ranking: list[dict[str, Any]]
-    summary: dict[str, Any] = field(default_factory=dict)
-
-
-class _Searcher:
-    def __init__(
-        self,
-        model: Model,
-        job: Job,
-        engine: Engine,
-        checkpointing: Checkpointing | None,
-        identity: Callable[[], dict[str, Any]],
-    ) -> None:
-        self.model, self.job, self.engine = model, job, engine
-        self.states: dict[str, SearchState] = {}
-        self._saved: dict[str, np.ndarray] = {}
-        self._checkpoint = checkpointing and Checkpoint(checkpointing, model, identity())
-        self._regular, self._written = bool(checkpointing and checkpointing.regular), 0.0
-        if self._checkpoint and checkpointing and checkpointing.resume:
-            self._saved = self._checkpoint.read()[1]
-        engine.on_pause = self._pause
-
-    def _pause(self, state: SearchState, stopping: bool) -> None:
-        if not self._checkpoint:
-            return
-        due = self._checkpoint.is_due() and abs(self.seconds - self._written) >= CHECKPOINT_SECONDS
-        if due or state.reason == "interrupted" or (stopping and self._regular):
-            arrays = {
-                k: v for name, own in self.states.items() for k, v in own.arrays(name).items()
-            }
-            best = state.kept.best(state.keep if FINAL in self.states else 1)
-            self._checkpoint.write(
-                with_members(self.model, best) if len(best) else self.model, {}, arrays
-            )
-            self._written = self.seconds
+    kept: RestartResults
+    weight_decay: float
+    epochs: int
+    ranking: list[Score]
+    cross_validation: Score | None
+    phases: list[SearchState]
+    checkpoint: Path | None
+    scores: Scores | None = None
+    sweep: list[dict[str, Any]] = field(default_factory=list)
+    place: tuple[str, str] | None = None
 
     @property
-    def seconds(self) -> float:
-        return sum(state.seconds for state in self.states.values())
+    def train_seconds(self) -> float:
+        return sum(phase.seconds for phase in self.phases)
 
-    def run(self, name: str, job: Job, keep: int, stop: Stop, first: int = 0) -> SearchState:
-        state = self.states[name] = SearchState(job.net.size, keep, stop)
-        if self._checkpoint and f"{name}counts" in self._saved:
-            with self._checkpoint.restoring():
-                state.restore(self._saved, name)
-        # A trial that the time cut short stays so, or the chosen decay could change.
-        if name == TRIAL and f"{FINAL}counts" in self._saved:
-            return state
-        return self.engine.run(job, state, first)
-
-
-def _identity(
-    job: Job, settings: Search, validation: Rows | None, decays: Sequence[float], keep: int
-) -> dict[str, Any]:
-    """What a resumed search must share with the first. It may stop later."""
-    descent = asdict(job.descent)
-    return (
-        descent
-        | descent.pop("rule")
-        | {
-            "the data": job.rows.fingerprint(),
-            "the validation rows": validation and validation.fingerprint(),
-            "the bouncer": hashlib.sha256(job.starting_weights(np.arange(2)).tobytes()).hexdigest(),
-            "weight decay": list(decays),
-            "keep": keep,
-            **{name: getattr(settings, name) for name in ("folds", "goal", "replay")},
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `accel search --json` prints."""
+        summary: dict[str, Any] = {}
+        if self.place:
+            summary["backend"], summary["device"] = self.place
+        summary |= {
+            "rows": self.model.about["rows"],
+            "epochs": self.epochs,
+            "restarts": self.state.restarts,
+            "failed": self.state.failed,
+            "net_epochs": sum(phase.epochs for phase in self.phases),
+            "best_restart": int(self.kept.restarts[0]),
+            "best_error": float(self.kept.errors[0]),
+            "members": len(self.kept),
+            "weight_decay": self.weight_decay,
+            "stopped_by": self.state.reason,
+            "compile_seconds": sum(phase.compile_seconds for phase in self.phases),
+            "train_seconds": self.train_seconds,
+            "cross_validation": self.cross_validation,
         }
-    )
+        summary |= self.scores.summary() if self.scores else {}
+        return summary | {"sweep": self.sweep} if self.sweep else summary
+
+    def describe_run(self) -> str:
+        """How many restarts ran and where, and which was the best."""
+        where = f" on {self.place[0]}" if self.place else ""
+        return (
+            f"{self.state.restarts:,} restarts ({self.state.failed:,} failed) in "
+            f"{self.train_seconds:.2f} s{where}; the best is restart {self.kept.restarts[0]}, "
+            f"with error {self.kept.errors[0]:.6g} at weight decay {self.weight_decay:g}"
+        )
+
+    def describe_scores(self) -> str:
+        """A line for each score."""
+        lines = [str(self.scores)] if self.scores else []
+        if self.cross_validation:
+            score = score_text(self.cross_validation)
+            lines.append(
+                f"cross-validated (each row held out from the nets that scored it): {score}"
+            )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        parts = f"Found: {self.describe_run()}", self.describe_scores(), repr(self.model)
+        return "\n".join(filter(None, parts))
 
 
 def _holds_out(
@@ -113,7 +114,10 @@ def _holds_out(
 ) -> bool:
     if settings.replay is not None:
         if wanted and len(rows) >= MIN_ROWS and len(settings.decays(True)) > 1:
-            raise AccelError("to replay a restart, give its --weight-decay, or --validation 0")
+            raise AccelError(
+                f"to replay a restart, give its {setting('weight_decay')}, "
+                f"or {setting('validation', 0)}"
+            )
         return False
     if validation or not wanted:
         return bool(validation)
@@ -126,17 +130,17 @@ def _holds_out(
 
 
 def _cut_short(
-    trial: Trial, found: RestartResults, ranking: list[dict[str, Any]], keep: int
+    trial: DecayTrial, found: RestartResults, ranking: list[Score], keep: int
 ) -> tuple[RestartResults, float]:
     """The best nets of a trial that Ctrl-C ended, and their decay."""
     if not len(found):
-        raise Interrupted
-    decays = np.array([decay for decay, _ in trial.job.cells])[
-        found.restarts % len(trial.job.cells)
-    ]
-    decay = (
-        ranking[0]["weight_decay"] if ranking else decays[np.abs(decays - UNTRIED_DECAY).argmin()]
-    )
+        return found, UNTRIED_DECAY
+    variants = trial.job.variants
+    decays = np.array([decay for decay, _ in variants])[found.restarts % len(variants)]
+    if ranking:
+        decay = ranking[0]["weight_decay"]
+    else:
+        decay = decays[np.abs(decays - UNTRIED_DECAY).argmin()]
     return found[decays == decay].best(keep), float(decay)
 
 
@@ -147,37 +151,54 @@ def search_net(
     *,
     validation: Rows | None = None,
     cross_validate: bool = True,
-    sourcing: StartRestarts | None = None,
+    start: StartRestarts | None = None,
     checkpointing: Checkpointing | None = None,
     on_progress: Callable[[SearchState], None] | None = None,
 ) -> Found:
     """Search restarts of a model's design; its own weights play no part.
 
-    Ctrl-C ends the search early, and the ledger's `reason` is then "interrupted".
+    rows: from `model.rows(x, y)`.
+    validation: rows that choose the weight decay. Without them, cross-validation does.
+    start: where the restarts run, such as a `Cluster`; by default the model's device.
+
+    Ctrl-C ends the search early, and `state.reason` is then "interrupted".
     """
     holds_out = _holds_out(rows, model, settings, validation, cross_validate)
     decays, keep = settings.decays(holds_out), settings.keep or (16 if holds_out else 1)
     if len(decays) != 1 and not holds_out:
         raise AccelError("choosing among weight decays needs rows to hold out")
-    job = Job(
-        model.net, model.loss, rows, settings.descent(holds_out), settings.seed, settings.bouncer
-    )
-    engine = Engine(sourcing or on_device(model.device, settings.slots))
-    engine.on_progress = on_progress or engine.on_progress
-    searcher = _Searcher(
-        model,
-        job,
-        engine,
-        checkpointing,
-        lambda: _identity(job, settings, validation, decays, keep),
-    )
-    stop = settings.stop(len(rows), model.net.size, job.descent.epochs)
-    ranking: list[dict[str, Any]] = []
+    rule = settings.restart_rule(holds_out)
+    job = Job(model.net, model.loss, rows, rule, settings.seed, settings.bouncer)
+    stop = settings.stop(len(rows), model.net.size, rule.epochs)
+    start = start or on_device(model.device, settings.slots)
+    states: dict[str, SearchState] = {}
+    checkpoint = None
+    if checkpointing:
+        checkpointing.check()
+        describe = partial(identity, job, settings, validation, decays, keep)
+        checkpoint = SearchCheckpoint(Checkpoint(checkpointing, model, describe), model)
+
+    def on_results(state: SearchState) -> None:
+        if on_progress:
+            on_progress(state)
+        if checkpoint:
+            checkpoint.update(states)
+
+    def run_phase(phase: str, job: Job, keep: int, stop: Stop, first: int = 0) -> SearchState:
+        state = states[phase] = SearchState(job.net.size, keep, stop)
+        if checkpoint:
+            checkpoint.restore(phase, state)
+            # A trial that the time cut short stays so, or the chosen decay could change.
+            if phase == TRIAL and checkpoint.has(FINAL):
+                return state
+        return run_restarts(start, job, state, first, on_results)
+
+    ranking: list[Score] = []
     kept, decay = None, decays[0] if len(decays) == 1 else UNTRIED_DECAY
     if holds_out:
-        trial = Trial.of(job, model, decays, settings.folds, validation)
+        trial = DecayTrial.of(job, model, decays, settings.folds, validation)
         half = stop.seconds and stop.seconds / 2
-        state = searcher.run(TRIAL, trial.job, trial.restarts, Stop(trial.restarts, half))
+        state = run_phase(TRIAL, trial.job, trial.restarts, Stop(trial.restarts, half))
         # A few small nets on a few rows: compiling a kernel would take longer than numpy does.
         scorer = model.copy([0])
         scorer.backend = CpuDevice()
@@ -188,39 +209,28 @@ def search_net(
         elif not ranking and len(state.kept):
             _log.warning("time ran out before any weight decay was scored; using %g", decay)
     if kept is None:
-        left = stop.seconds and max(stop.seconds - searcher.seconds, 0)
-        final = replace(job, cells=[(decay, NO_FOLD)])
-        state = searcher.run(FINAL, final, keep, replace(stop, seconds=left), settings.replay or 0)
+        spent = sum(state.seconds for state in states.values())
+        left = replace(stop, seconds=stop.seconds and max(stop.seconds - spent, 0))
+        final = replace(job, variants=[(decay, NO_FOLD)])
+        state = run_phase(FINAL, final, keep, left, settings.replay or 0)
         kept = state.kept
+
+    written = checkpoint.file.path if checkpoint else None
     if not len(kept):
         if state.reason == "interrupted":
-            raise Interrupted
+            raise Interrupted(checkpoint=written)
         raise DivergedError(
             "training diverged in every restart, and nothing was saved.\n"
-            "Try a smaller --lr or --most-step, or another activation."
+            f"Try a smaller {setting('lr')} or {setting('most_step')}, or another activation."
         )
     best = with_members(model, kept)
-    best.seed = settings.seed
-    best.about |= {
-        "rows": len(rows),
-        "search": {
-            "restarts": state.restarts,
-            "weight_decay": decay,
-            "epochs": job.descent.epochs,
-        },
-    }
-    summary = {
-        "epochs": job.descent.epochs,
+    best.seed, best.about["rows"] = settings.seed, len(rows)
+    best.about["search"] = {
         "restarts": state.restarts,
-        "failed": state.failed,
-        "net_epochs": sum(own.epochs for own in searcher.states.values()),
-        "best_restart": int(kept.restarts[0]),
-        "best_error": float(kept.errors[0]),
-        "members": len(kept),
         "weight_decay": decay,
-        "stopped_by": state.reason,
-        "compile_seconds": engine.compile_seconds,
-        "train_seconds": searcher.seconds,
-        "cross_validation": ranking[0] if ranking and not validation else None,
+        "epochs": rule.epochs,
     }
-    return Found(best, state, ranking, summary)
+    folded = ranking[0] if ranking and not validation else None
+    return Found(
+        best, state, kept, decay, rule.epochs, ranking, folded, [*states.values()], written
+    )

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accel.errors import AccelError
+from accel.errors import AccelError, setting
+from accel.optim.catalogue import OPTIMIZERS, optimizer_of
+from accel.optim.optimizer import Optimizer
 from accel.optim.restarts import HUGE, RestartRule
-from accel.optim.rprop import Rprop
 from accel.search.bouncers import Bouncer, scaled_bouncer
 from accel.search.state import MAX_RESTARTS, Stop
 from accel.validation import check_float, check_int
 
 DECAYS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 DEFAULT_WORK = 6e10
-"""Restarts x epochs x rows x weights in a search of the usual length."""
+"""Restarts x epochs x rows x weights in a search of the default length."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Search:
     keep: int | None = None
     weight_decay: float | Sequence[float] | None = None
     folds: int = 5
-    optimizer: str | Rprop = "irprop-"
+    optimizer: str | Optimizer = "irprop-"
     lr: float = 0.01
     bouncer: Bouncer = scaled_bouncer
     seed: int = 0
@@ -58,12 +59,12 @@ class Search:
         }
         for name, floor in least.items():
             if getattr(self, name) is not None:
-                check_int(name, getattr(self, name), floor)
+                check_int(setting(name), getattr(self, name), floor)
         for decay in self.decays(True):
-            check_float("weight decay", decay, 0, HUGE)
+            check_float(setting("weight_decay"), decay, 0, HUGE)
         if (self.replay or 0) >= MAX_RESTARTS:
             raise AccelError(f"restarts are numbered below {MAX_RESTARTS:,}")
-        self.descent(True)
+        self.restart_rule(True)
         self.stop(1, 1, 1)
 
     def decays(self, choosing: bool) -> tuple[float, ...]:
@@ -72,18 +73,23 @@ class Search:
             return DECAYS if choosing else (0.0,)
         return tuple(np.ravel(self.weight_decay).tolist())
 
-    def descent(self, choosing: bool) -> RestartRule:
+    def restart_rule(self, choosing: bool) -> RestartRule:
         """How one restart runs."""
-        rule = self.optimizer
-        if not isinstance(rule, Rprop):
-            rule = Rprop() if rule == "rprop" else Rprop(rule)
+        optimizer = optimizer_of(self.optimizer)
+        if not optimizer.full_batch:
+            names = ", ".join(name for name, make in OPTIMIZERS.items() if make().full_batch)
+            raise AccelError(f"a search needs a full-batch {setting('optimizer')}: {names}")
         target = -HUGE if self.target_error is None else self.target_error
         return RestartRule(
-            rule, self.lr, self.epochs or (300 if choosing else 1000), self.patience, target=target
+            optimizer,
+            self.lr,
+            self.epochs or (300 if choosing else 1000),
+            self.patience,
+            target=target,
         )
 
     def stop(self, rows: int, size: int, epochs: int) -> Stop:
-        """When to stop. The usual number of restarts depends on the work, never on the device."""
+        """When to stop. The default number of restarts depends on the work, never on the device."""
         restarts = 1 if self.replay is not None else self.restarts
         if restarts is None and self.time is None and self.goal is None:
             restarts = int(np.clip(DEFAULT_WORK / (rows * size * epochs) // 64 * 64, 64, 2048))

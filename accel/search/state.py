@@ -54,6 +54,7 @@ class SearchState:
         self.kept = RestartResults.none(size)
         self.restarts = self.failed = self.epochs = 0
         self.best, self.goal, self.seconds = math.inf, 0.0, 0.0
+        self.compile_seconds = 0.0
         self.minima, self.stride = np.zeros(0), 1
         self.trail = np.zeros((0, 3))
         self.reason: str | None = None
@@ -82,7 +83,8 @@ class SearchState:
             within = int(
                 np.searchsorted(self.epochs + np.cumsum(results.epochs), stop.epochs, "right")
             )
-            ends += [(within + 0.5, "epochs")] * (within < len(results))
+            if within < len(results):
+                ends.append((within + 0.5, "epochs"))
         if stop.target is not None:
             reached = np.flatnonzero(results.errors <= np.float32(stop.target))
             ends += [(int(place) + 1, "target") for place in reached[:1]]
@@ -117,12 +119,12 @@ class SearchState:
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
         """For a checkpoint."""
         counts = self.restarts, self.failed, self.epochs, self.stride
-        own: dict[str, ArrayLike] = {
+        named: dict[str, ArrayLike] = {
             "counts": counts,
             "levels": (self.best, self.goal, self.seconds),
         }
-        own |= {"minima": self.minima, "trail": self.trail, "goal met": [self.reason == "goal"]}
-        return {prefix + k: np.asarray(v) for k, v in own.items()} | self.kept.arrays(
+        named |= {"minima": self.minima, "trail": self.trail, "goal met": [self.reason == "goal"]}
+        return {prefix + k: np.asarray(v) for k, v in named.items()} | self.kept.arrays(
             f"{prefix}kept."
         )
 

@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
 from typing import Any
 
 from accel.backends.choice import select_device
@@ -11,52 +10,52 @@ from accel.backends.cpu import CpuDevice
 from accel.backends.device import Device
 from accel.data import ReadOptions
 from accel.data.options import DEFAULTS
-from accel.errors import AccelError, DivergedError
+from accel.errors import AccelError, refuse_unknown_options, setting
 from accel.families.feedforward import Mlp
-from accel.families.fitting import scored
-from accel.families.populations import coded_rows
-from accel.families.problem import Sources
-from accel.families.sweep import Sweep, ranked_row
+from accel.families.problem import TABLE_OPTIONS, ClassWeight, Sources, training_source
+from accel.families.results import Scores
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
 from accel.search.cluster import Cluster
 from accel.search.searching import Found, search_net
 from accel.search.settings import Search
 from accel.search.state import SearchState
-from accel.training.checkpoints import Checkpointing, Interrupted
+from accel.training.checkpoints import Checkpointing
+from accel.training.interrupts import Interrupted
+from accel.training.sweep import Grid, Settings, Trial, run_sweep
 
+SEARCH_FIELDS = frozenset(field.name for field in fields(Search))
 DEFAULT_HIDDEN = (16,)
 NUMPY_WORK = 2e9
 """Up to this many multiply-adds, numpy scores a model sooner than kernels compile."""
 
 
-def _swept(
-    run: Callable[..., Found], grid: Sweep, search: Search
-) -> tuple[list[dict[str, Any]], list[Found]]:
-    """The ranked table of every setting, and the short searches behind it."""
-    designs, table, trials = grid.grid("hidden", "lr"), [], []
-    decays = grid.values.get("weight_decay", search.weight_decay)
-    # Each search gives half its time to scoring, and these do little else.
+def _sweep(
+    search_design: Callable[[Settings, Search], Found], grid: Grid, search: Search
+) -> tuple[list[Trial[None]], list[SearchState]]:
+    """Every setting, best first, and the states of the short searches that scored them."""
+    designs, phases = grid.combinations("hidden", "lr"), []
+    # Each search gives half its time to scoring the decays, and these do little else.
     brief = replace(
-        search, restarts=1, time=search.time and search.time / len(designs), weight_decay=decays
+        search,
+        restarts=1,
+        time=search.time and search.time / len(designs),
+        weight_decay=grid.values.get("weight_decay", search.weight_decay),
+        goal=None,
+        target_error=None,
     )
-    for design in designs:
-        try:
-            trials.append(run(design, replace(brief, goal=None, target_error=None), None))
-        except DivergedError:
-            table.append(ranked_row(design, None))
-            continue
-        if trials[-1].state.reason == "interrupted":
+
+    def try_design(design: Settings) -> list[Trial[None]]:
+        found = search_design(design, brief)
+        if found.state.reason == "interrupted":
             raise Interrupted
-        table += [
-            ranked_row(design | {"weight_decay": s["weight_decay"]}, s) for s in trials[-1].ranking
-        ]
-    table.sort(key=lambda row: row["loss"])
+        phases.extend(found.phases)
+        return [Trial(design | {"weight_decay": s["weight_decay"]}, s) for s in found.ranking]
+
+    trials = run_sweep(designs, try_design)
     if not trials:
-        raise DivergedError("training diverged with every setting, and nothing was saved")
-    if not table or "weight_decay" not in table[0]:
         raise AccelError("a sweep needs rows to hold out, and the time to score a setting on them")
-    return table, trials
+    return trials, phases
 
 
 def search_table(
@@ -71,59 +70,70 @@ def search_table(
     validation: Any = None,
     test: Any = None,
     weight: Any = None,
-    class_weight: str | Mapping[Any, float] | None = None,
+    class_weight: ClassWeight = None,
     reading: ReadOptions = DEFAULTS,
     backend: str | Device | Cluster | None = None,
     checkpointing: Checkpointing | None = None,
     on_progress: Callable[[SearchState], None] | None = None,
+    before_scoring: Callable[[Found], None] | None = None,
     **settings: Any,
 ) -> Found:
     """Read `data`, search restarts of a dense net on it, and score the kept nets.
 
-    data: a path or a data set's name, or raw rows with their targets in `y`.
+    data: a path, a data set's name, a data frame, or an array whose targets are in `y`.
     validation: None cross-validates; 0 holds nothing out; or a share of the rows, or other rows.
     sweep: values of "hidden", "lr" or "weight_decay" to choose among, on held-out rows.
-    settings: the fields of `Search`.
+    before_scoring: called once the nets are chosen, so that they can be saved at once.
+    settings: the fields of `Search`, and table options such as `target` and `ignore`.
     """
-    search, grid = Search(**settings), Sweep.of(sweep, settings | {"hidden": hidden})
-    cluster = backend if isinstance(backend, Cluster) else None
-    device = CpuDevice() if isinstance(backend, Cluster) else select_device(backend)
-    where = cluster or device
-    logging.getLogger("accel").info("using %s", where)
-    family = Mlp(activation, output, loss, hidden=DEFAULT_HIDDEN if hidden is None else hidden)
-    train = data if y is None and weight is None else (data, y, weight)
+    refuse_unknown_options(settings, SEARCH_FIELDS | TABLE_OPTIONS, search_table)
+    search = Search(**{name: settings[name] for name in SEARCH_FIELDS & settings.keys()})
+    grid = Grid.of(sweep, settings | {"hidden": hidden})
+    train, reading = training_source(data, y, weight, reading, settings)
     sources = Sources(train, validation, test, reading, class_weight)
     if grid and sources.share == 0:
-        raise AccelError("--sweep chooses by held-out rows, so it cannot go with --validation 0")
+        raise AccelError(
+            f"{setting('sweep')} chooses by held-out rows, "
+            f"so it cannot go with {setting('validation', 0)}"
+        )
+    cluster = backend if isinstance(backend, Cluster) else None
+    device = CpuDevice() if isinstance(backend, Cluster) else select_device(backend)
+    place = cluster or device
+    logging.getLogger("accel").info("using %s", place)
+    family = Mlp(activation, output, loss, hidden=DEFAULT_HIDDEN if hidden is None else hidden)
     problem = family.load(sources, search.seed)
-    rows, held_out = coded_rows(family.build(problem), problem, sources)
-    searching = partial(
-        search_net,
-        validation=held_out,
-        cross_validate=validation is None,
-        sourcing=cluster,
-        on_progress=on_progress,
-    )
+    rows, held_out = problem.coded_rows(family.build(problem))
 
-    def run(chosen: Mapping[str, Any], own: Search, saving: Checkpointing | None) -> Found:
-        design = replace(family, hidden=chosen.get("hidden", family.hidden))
-        own = replace(own, **{key: chosen[key] for key in ("lr", "weight_decay") if key in chosen})
-        return searching(
-            design.build(problem, seed=own.seed, backend=device), rows, own, checkpointing=saving
+    def search_design(
+        design: Settings, search: Search, saving: Checkpointing | None = None
+    ) -> Found:
+        sized = replace(family, hidden=design.get("hidden", family.hidden))
+        return search_net(
+            sized.build(problem, seed=search.seed, backend=device),
+            rows,
+            replace(search, **{name: design[name] for name in SEARCH_FIELDS & design.keys()}),
+            validation=held_out,
+            cross_validate=validation is None,
+            start=cluster,
+            checkpointing=saving,
+            on_progress=on_progress,
         )
 
-    table, trials = _swept(run, grid, search) if grid else ([], [])
-    spent = sum(trial.summary["train_seconds"] for trial in trials)
-    found = run(
-        table[0] if table else {},
-        replace(search, time=search.time and max(search.time - spent, 0)),
-        checkpointing,
-    )
-    summary = {"backend": where.backend, "device": where.name, "rows": len(rows), **found.summary}
-    for key in ("net_epochs", "compile_seconds", "train_seconds"):
-        summary[key] += sum(trial.summary[key] for trial in trials)
+    if grid and checkpointing and not checkpointing.resume:
+        checkpointing.check()
+    trials, phases = _sweep(search_design, grid, search) if grid else ([], [])
+    left = search.time and max(search.time - sum(phase.seconds for phase in phases), 0)
+    best = trials[0].settings if trials else {}
+    found = search_design(best, replace(search, time=left), checkpointing)
+    if before_scoring:
+        before_scoring(found)
     scorer = found.model.copy()
     if len(rows) * scorer.weights.size < NUMPY_WORK:
         scorer.backend = CpuDevice()
-    summary |= scored(scorer, problem, rows, held_out) | ({"sweep": table} if table else {})
-    return replace(found, summary=summary)
+    return replace(
+        found,
+        phases=phases + found.phases,
+        scores=Scores.of(scorer, problem, rows, held_out),
+        sweep=[trial.row({}) for trial in trials],
+        place=(place.backend, place.name),
+    )

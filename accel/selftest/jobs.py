@@ -23,9 +23,9 @@ from accel.search.job import Job
 from accel.search.results import RestartResults
 from accel.search.runner import Runner
 from accel.training.gradient_check import GradientProbe
-from accel.training.loop import train
 from accel.training.recipe import Recipe
 from accel.training.stream import Stream
+from accel.training.train import train
 
 Results = list[np.ndarray]
 
@@ -100,8 +100,8 @@ def descended(job: Job, device: Device, restarts: range, **options: Any) -> Rest
 def searched(net: Net, rows: int, device: Device, **options: Any) -> Results:
     """Four epochs of three restarts, with weight decay and folds."""
     model, data = model_and_rows(net, rows)
-    descent = RestartRule(Rprop("irprop+"), first_step=0.1, epochs=4)
-    job = Job(net, model.loss, data, descent, cells=[(0.01, 1), (0, -1)], folds=np.arange(rows) % 3)
+    rule = RestartRule(Rprop("irprop+"), first_step=0.1, epochs=4)
+    job = Job(net, model.loss, data, rule, variants=[(0.01, 1), (0, -1)], folds=np.arange(rows) % 3)
     outcomes = descended(job, device, range(3), slots=2, **options)
     return [outcomes.errors, outcomes.weights]
 

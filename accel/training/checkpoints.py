@@ -1,108 +1,124 @@
-"""Checkpoints, which resume only the run that wrote them, and the Ctrl-C that asks for one."""
+"""Checkpoints, which resume only the run that wrote them."""
 
 import json
+import logging
 import os
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from accel.errors import AccelError
-from accel.files import PathLike
-from accel.models import file
+from accel.errors import AccelError, setting
+from accel.files import PathLike, new_file
+from accel.models.file import ModelFile
 from accel.models.model import Model
 
+STATE = "state/"
+"""The start of the names of a checkpoint's own arrays."""
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a run at a point from which it can go on."""
-
-
-@contextmanager
-def held_interrupt() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into an event for a loop to look at. A second stops at once."""
-    event = threading.Event()
-    in_charge = threading.current_thread() is threading.main_thread()
-    if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield event
-        return
-
-    def note(*_: object) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield event
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+_log = logging.getLogger("accel")
 
 
 @dataclass(frozen=True)
 class Checkpointing:
     """Where a run keeps its checkpoint.
 
-    regular: write it as the run goes, and not only on Ctrl-C.
-    resume: start from it.
+    regular: write it as the run goes. Otherwise it is written only on Ctrl-C, under the next free
+        name if `path` is taken.
+    resume: go on from it, if it is there. Without this, a regular run refuses to replace one.
     """
 
     path: PathLike
     regular: bool = True
     resume: bool = False
 
+    @property
+    def resumes(self) -> bool:
+        """Whether there is progress to go on from."""
+        return self.resume and os.path.exists(self.path)
+
+    def check(self) -> None:
+        """Refuse to overwrite progress, and say so if there is none to resume."""
+        holds_progress = os.path.isfile(self.path) and os.path.getsize(self.path)
+        if holds_progress and self.regular and not self.resume:
+            raise AccelError(
+                f"{self.path} holds an earlier run. Add {setting('resume', True)} "
+                "to go on from it, or delete it to start afresh"
+            )
+        if self.resume and not self.resumes:
+            _log.warning("there is no checkpoint %s yet, so this run starts afresh", self.path)
+
+
+def cannot_resume(path: PathLike, why: str) -> AccelError:
+    """The error for a checkpoint of another run."""
+    return AccelError(
+        f"cannot resume {path}: {why}.\nGive the same data and settings, or another checkpoint."
+    )
+
+
+def read_state(file: ModelFile) -> dict[str, np.ndarray]:
+    """A checkpoint's own arrays."""
+    return {n.removeprefix(STATE): a for n, a in file.arrays.items() if n.startswith(STATE)}
+
 
 class Checkpoint:
-    """The checkpoint of one run. `identity` holds all that must not change, by name."""
+    """The checkpoint of one run. `identity` gives all that must not change, by name.
 
-    def __init__(self, where: Checkpointing, model: Model, identity: Mapping[str, Any]) -> None:
-        self._where = where
-        described = file.describe(model)
-        design = {key: described[key] for key in ("net", "loss", "seed", "settings")}
-        self._identity = json.loads(json.dumps(design | dict(identity)))
-        self._next_due = 0.0
+    It is called when first needed, since it reads all the rows.
+    """
+
+    def __init__(
+        self, where: Checkpointing, model: Model, identity: Callable[[], Mapping[str, Any]]
+    ) -> None:
+        self.where, self.path, self._make_identity = where, Path(where.path), identity
+        metadata = model.to_file().metadata
+        self._design = {key: metadata[key] for key in ("net", "loss", "seed", "settings")}
+        self._may_replace, self._next_due = where.regular or where.resume, 0.0
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        return dict(json.loads(json.dumps(self._design | dict(self._make_identity()))))
 
     def is_due(self) -> bool:
         """Whether to write now. Writing takes at most about a tenth of a run's time."""
-        return self._where.regular and time.monotonic() >= self._next_due
+        return self.where.regular and time.monotonic() >= self._next_due
 
-    def write(
-        self, model: Model, progress: Mapping[str, Any], state: Mapping[str, np.ndarray]
-    ) -> None:
+    def write(self, model: Model, state: Mapping[str, np.ndarray]) -> None:
         """Replace the checkpoint."""
-        started = time.monotonic()
-        file.save(model, self._where.path, {"identity": self._identity, **progress}, state)
+        started, file = time.monotonic(), model.to_file()
+        file.metadata["progress"] = {"identity": self._identity}
+        file.arrays.update({STATE + name: array for name, array in state.items()})
+        if self._may_replace:
+            file.write(self.path)
+        else:
+            with new_file(self.path) as self.path:
+                file.write(self.path)
+            self._may_replace = True
         self._next_due = started + 10 * (time.monotonic() - started)
 
-    def read(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The progress and state that were written, if this is the same run."""
-        path = self._where.path
-        if not os.path.exists(path):
-            raise AccelError(f"there is no checkpoint {path} to resume; name it with --checkpoint")
-        _, progress, state = file.read(path)
-        if not isinstance(before := progress.get("identity"), dict):
-            raise AccelError(f"{path} is a model and not a checkpoint, so it cannot be resumed")
-        if changed := [key for key in self._identity if before.get(key) != self._identity[key]]:
-            shown = [
-                f"{key} (it was {before.get(key)})" if len(str(before.get(key))) < 40 else key
-                for key in changed
-            ]
-            raise AccelError(
-                f"cannot resume {path}: changed since it was written: {', '.join(shown)}.\n"
-                "Give the same data and settings, or start afresh without --resume."
-            )
-        return progress, state
-
     @contextmanager
-    def restoring(self) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
-        """`read`, for a block that would fail on a checkpoint with parts missing."""
-        saved = self.read()
-        try:
-            yield saved
-        except (LookupError, TypeError, ValueError) as error:
+    def restoring(self) -> Iterator[dict[str, np.ndarray]]:
+        """The state that was written, for a block that would fail if parts were missing."""
+        file = ModelFile.read(self.path)
+        progress = file.metadata.get("progress")
+        before = progress.get("identity") if isinstance(progress, dict) else None
+        if not isinstance(before, dict):
             raise AccelError(
-                f"cannot resume {self._where.path}: it is damaged ({error})"
-            ) from error
+                f"{self.path} is a model and not a checkpoint, so it cannot be resumed"
+            )
+        changed = [
+            f"{key} (it was {before.get(key)})" if len(str(before.get(key))) < 40 else key
+            for key, value in self._identity.items()
+            if before.get(key) != value
+        ]
+        if changed:
+            raise cannot_resume(self.path, f"changed since it was written: {', '.join(changed)}")
+        try:
+            yield read_state(file)
+        except (LookupError, TypeError, ValueError) as error:
+            raise AccelError(f"cannot resume {self.path}: it is damaged ({error})") from error

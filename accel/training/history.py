@@ -1,29 +1,51 @@
-"""What a run has seen so far: its losses, its failed members and its best weights."""
+"""What a run has seen so far: its losses and scores, its failed members and its best weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from accel.errors import DivergedError
+from accel.models.model import Model
+
+_BY_EPOCH = ("train_losses", "validation_losses", "validation_scores")
+_BY_MEMBER = ("failed", "first_losses", "best_losses", "best_epochs")
 
 
-@dataclass
+@dataclass(repr=False)
 class History:
-    """Losses are [epochs][members]. A training loss is the mean over its epoch's batches."""
+    """The record of a run. Losses and scores are lists by epoch, of arrays by member.
 
-    members: int
+    model: the model in training. Inside a hook it has the current weights.
+    train_losses: each is the mean over its epoch's batches.
+    validation_losses, validation_scores: at the end of each epoch, if there are validation rows.
+    score_name: what the scores are, "accuracy" or "rmse".
+    seconds: the training time at the end of each epoch.
+    stages: each epoch's stage, in a run that has several.
+    best_epochs: with validation rows, the epoch whose weights each member keeps, from 1.
+    stopped_by: "epochs", "patience", "time", "hook", "separated" or "interrupted".
+    """
+
+    model: Model
     train_losses: list[np.ndarray] = field(default_factory=list)
     validation_losses: list[np.ndarray] = field(default_factory=list)
+    validation_scores: list[np.ndarray] = field(default_factory=list)
+    score_name: str | None = None
     seconds: list[float] = field(default_factory=list)
-    """The training time at the end of each epoch."""
+    stages: list[str] = field(default_factory=list)
     compile_seconds: float = 0.0
     best_weights: np.ndarray | None = None
+    stopped_by: str = "epochs"
 
     def __post_init__(self) -> None:
+        self.members = self.model.members
         self.failed = np.zeros(self.members, bool)
         self.first_losses = np.full(self.members, np.inf)
         self.best_losses = np.full(self.members, np.inf)
         self.best_epochs = np.zeros(self.members, np.int64)
+
+    def __repr__(self) -> str:
+        last = [f"{name}={values[-1]:.4g}" for name, values in self.curves().items() if values]
+        return f"History({', '.join([f'epochs={self.epochs}', *last])})"
 
     @property
     def epochs(self) -> int:
@@ -33,43 +55,52 @@ class History:
     def train_seconds(self) -> float:
         return self.seconds[-1] if self.seconds else 0.0
 
-    def drop(self, diverged: np.ndarray) -> None:
-        """Note members that diverged, and stop the run once all have."""
-        self.failed |= diverged
-        if self.failed.all():
-            raise DivergedError(
-                f"training diverged in epoch {self.epochs + 1}, and nothing was saved.\n"
-                "Try a tenth of the learning rate (--lr), or limit the gradient (--clip 1)."
-            )
+    @property
+    def kept_epochs(self) -> list[int]:
+        """The epoch whose weights each surviving member ends with."""
+        return np.where(self.best_epochs, self.best_epochs, self.epochs)[~self.failed].tolist()
 
-    def note_validation(self, losses: np.ndarray, weights: np.ndarray) -> None:
-        """Keep each member's weights if they are its best yet."""
-        self.validation_losses.append(losses)
-        better = losses < self.best_losses
-        if self.best_weights is None:
-            self.best_weights = weights.copy()
-        self.best_weights[better], self.best_losses[better] = weights[better], losses[better]
-        self.best_epochs[better] = self.epochs
+    @property
+    def kept_epoch(self) -> int:
+        """That of the first member, which is the best if they were ranked."""
+        return self.kept_epochs[0]
 
-    def table(self) -> dict[str, list[float]]:
-        """Columns with a row for each epoch. A loss is the mean over the members that lasted."""
-        columns: dict[str, list[float]] = {"epoch": list(range(1, self.epochs + 1))}
-        losses = {"train_loss": self.train_losses, "validation_loss": self.validation_losses}
-        for name, epochs in losses.items():
-            if epochs:
-                columns[name] = [float(epoch[~self.failed].mean()) for epoch in epochs]
-        return columns | {"seconds": self.seconds}
+    def curves(self) -> dict[str, list[float]]:
+        """Each loss and score by epoch, as the mean over the surviving members."""
+        named = {"train_loss": self.train_losses}
+        if self.validation_losses:
+            named["validation_loss"] = self.validation_losses
+        if self.validation_scores:
+            named[f"validation_{self.score_name}"] = self.validation_scores
+        return {name: [float(e[~self.failed].mean()) for e in named[name]] for name in named}
+
+    def table(self) -> dict[str, list[Any]]:
+        """Columns with a row for each epoch, as `accel train --history` writes them."""
+        columns: dict[str, list[Any]] = {"epoch": list(range(1, self.epochs + 1))}
+        columns |= self.curves() | {"seconds": self.seconds}
+        return columns | ({"stage": self.stages} if self.stages else {})
+
+    def of_members(self, members: np.ndarray, model: Model) -> Self:
+        """The record of some members, which now make up `model`."""
+        chosen = list(members)
+        by_epoch: Any = {name: [e[chosen] for e in getattr(self, name)] for name in _BY_EPOCH}
+        part = replace(self, model=model, best_weights=None, **by_epoch)
+        for name in _BY_MEMBER:
+            setattr(part, name, getattr(self, name)[chosen])
+        return part
 
     def arrays(self) -> dict[str, np.ndarray]:
         """For a checkpoint."""
-        kept = {name: value for name, value in vars(self).items() if not np.isscalar(value)}
-        return {f"history.{k}": np.asarray(v) for k, v in kept.items() if v is not None}
+        values = {n: getattr(self, n) for n in (*_BY_EPOCH, *_BY_MEMBER, "seconds", "best_weights")}
+        return {f"history.{n}": np.asarray(v) for n, v in values.items() if v is not None}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         """The inverse of `arrays`."""
         self.train_losses = list(arrays["history.train_losses"])
         self.validation_losses = list(arrays["history.validation_losses"])
+        unscored = arrays["history.validation_losses"] * np.nan  # as in the first checkpoints
+        self.validation_scores = list(arrays.get("history.validation_scores", unscored))
         self.seconds = arrays["history.seconds"].tolist()
         self.best_weights = arrays.get("history.best_weights")
-        for name in ("failed", "first_losses", "best_losses", "best_epochs"):
+        for name in _BY_MEMBER:
             getattr(self, name)[:] = arrays[f"history.{name}"]

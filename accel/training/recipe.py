@@ -1,117 +1,113 @@
 """The settings of a training run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from accel.backends.memory import ceil_div
-from accel.errors import AccelError, choose
-from accel.optim.rprop import VARIANTS, Rprop
-from accel.optim.rules import Adagrad, Adam, Momentum, Rule
-from accel.optim.update import SCHEDULES
+from accel.errors import AccelError, choose, setting
+from accel.optim.catalogue import optimizer_of
+from accel.optim.optimizer import Optimizer
+from accel.optim.schedules import SCHEDULES
 from accel.validation import check_float, check_int
 
-OPTIMIZERS: dict[str, Callable[..., Rule]] = {
-    "adam": Adam,
-    "sgd": Momentum,
-    "adagrad": Adagrad,
-    "rprop": Rprop,
-    **{variant: partial(Rprop, variant) for variant in VARIANTS},
-}
-RATES: dict[type, dict[str, float]] = {
-    Adam: {"one-cycle": 0.005, "constant": 0.001},
-    Momentum: {"one-cycle": 0.1, "constant": 0.02},
-    Adagrad: {"one-cycle": 0.05, "constant": 0.02},
-    Rprop: {"constant": 0.01},
-}
-"""The default learning rates. A rule's first schedule is its default."""
-
 ALL_ROWS = 0
-WANTED_STEPS = 3000
+DEFAULT_BATCH = 100
+DEFAULT_STEPS = 3000
+DEFAULT_FULL_BATCH_EPOCHS = 300
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. What is left as None is chosen by `settled`.
+    """How to train. Whatever is left as None gets the default for the model and the data.
 
-    optimizer: a name from OPTIMIZERS, or a rule with settings of its own.
-    lr, weight_decay: one value, or one for each member. For Rprop, lr is the first step.
-    weight_decay: adds weight_decay * w to the gradient of each weight, biases excepted.
-    batch: the most rows in a step, or ALL_ROWS.
+    optimizer: "adam" (the default), "sgd", "adagrad", "rprop" or one of its variants; or an
+        object such as `Adam(beta2=0.99)`.
+    lr: the learning rate, or the schedule's peak; one value, or one for each member. For Rprop it
+        is the first step.
+    momentum: SGD's, or Adam's beta1.
+    schedule: "one-cycle" or "constant".
+    batch: the most rows in a step; 0 for all of them.
+    epochs: by default enough for about 3,000 steps, from 5 to 1,000.
+    weight_decay: adds weight_decay * w to the gradient of each weight, biases excepted; one
+        value, or one for each member.
     clip: the longest gradient allowed; 0 for no limit.
     truncate: how many steps back a gradient goes through time; 0 for all.
+    shuffle: whether each epoch takes the rows in a new order.
     seed: sets the shuffle.
+    patience: stop after this many epochs without a lower validation loss or, without validation
+        rows, training loss.
+    time: stop after this many seconds.
     """
 
-    optimizer: str | Rule = "adam"
+    optimizer: str | Optimizer | None = None
     lr: float | Sequence[float] | None = None
     momentum: float | None = None
     schedule: str | None = None
     batch: int | None = None
     epochs: int | None = None
-    weight_decay: float | Sequence[float] = 0.0
-    clip: float = 0.0
+    weight_decay: float | Sequence[float] | None = None
+    clip: float | None = None
     truncate: int = 0
     shuffle: bool = True
     seed: int = 0
+    patience: int | None = None
+    time: float | None = None
 
     def __post_init__(self) -> None:
-        for name, given in (("lr", self.lr), ("weight decay", self.weight_decay)):
-            for value in np.ravel(given).tolist() if given is not None else ():
-                if check_float(name, value, 0, 1e38) == 0 and name == "lr":
-                    raise AccelError("lr must be above 0")
-        check_float("clip", self.clip, 0)
-        check_int("truncate", self.truncate, 0)
-        check_int("the seed", self.seed, 0)
-        if self.epochs is not None:
-            check_int("epochs", self.epochs)
-        if self.batch is not None:
-            check_int("batch", self.batch, 0)
+        for name in ("lr", "weight_decay", "clip", "time"):
+            values = getattr(self, name)
+            for value in () if values is None else np.ravel(values).tolist():
+                if check_float(setting(name), value, 0, 1e38) == 0 and name in ("lr", "time"):
+                    raise AccelError(f"{setting(name)} must be above 0")
+        minimums = {"batch": 0, "epochs": 1, "truncate": 0, "seed": 0, "patience": 1}
+        for name, minimum in minimums.items():
+            if getattr(self, name) is not None:
+                check_int(setting(name), getattr(self, name), minimum)
+        rule = self.rule
         if self.schedule is not None:
             choose("schedule", self.schedule, SCHEDULES)
-        if isinstance(self.rule, Rprop) and self.schedule not in (None, "constant"):
-            raise AccelError("Rprop sets its own steps, so it takes no schedule")
-
-    @classmethod
-    def over(cls, usual: Mapping[str, Any], given: Mapping[str, Any]) -> "Recipe":
-        """The `given` fields, and `usual` ones where those are silent."""
-        return cls(**{**usual, **given})
+            if self.schedule not in rule.default_rates:
+                name = type(rule).__name__
+                raise AccelError(f"{name} sets its own steps, so it takes no {setting('schedule')}")
 
     @property
-    def rule(self) -> Rule:
-        given = self.optimizer
-        rule = given if isinstance(given, Rule) else choose("optimizer", given, OPTIMIZERS)()
+    def rule(self) -> Optimizer:
+        """The optimiser, with all its settings."""
+        rule = optimizer_of(self.optimizer or "adam")
         if self.momentum is None:
             return rule
-        momentum = check_float("momentum", self.momentum, 0, 1)
-        if isinstance(rule, Momentum):
-            return replace(rule, momentum=momentum)
-        if isinstance(rule, Adam):
-            return replace(rule, beta1=momentum)
-        raise AccelError("only sgd and adam have a momentum")
+        return rule.with_momentum(check_float(setting("momentum"), self.momentum, 0, 1))
+
+    def with_defaults(self, **defaults: Any) -> "Recipe":
+        """The same, with these values for the fields that are None."""
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def with_default_rate(self, lr: float) -> "Recipe":
+        """The same with a rate that suits the default optimiser and schedule, if it has those."""
+        return self if self.optimizer or self.schedule else self.with_defaults(lr=lr)
 
     def settled(self, rows: int) -> "Recipe":
         """The same with every default filled in, for this many rows."""
         rule = self.rule
-        rates = RATES.get(type(rule), RATES[Adam])
-        schedule = self.schedule or next(iter(rates))
-        usual_batch = ALL_ROWS if isinstance(rule, Rprop) else 100
-        batch = min(rows, (usual_batch if self.batch is None else self.batch) or rows)
-        if isinstance(rule, Rprop) and batch < rows:
-            raise AccelError("Rprop needs all the rows in each step; leave the batch size out")
-        usual_epochs = 300 if batch == rows and isinstance(rule, Rprop) else None
-        usual_epochs = usual_epochs or min(
-            1000, max(5, ceil_div(WANTED_STEPS, ceil_div(rows, batch)))
-        )
-        return replace(
-            self,
-            lr=rates[schedule] if self.lr is None else self.lr,
+        schedule = self.schedule or next(iter(rule.default_rates))
+        default_batch = ALL_ROWS if rule.full_batch else DEFAULT_BATCH
+        batch = min(rows, (default_batch if self.batch is None else self.batch) or rows)
+        if rule.full_batch and batch < rows:
+            raise AccelError(
+                f"{type(rule).__name__} needs all the rows in each step; "
+                f"leave {setting('batch')} out"
+            )
+        epochs = min(1000, max(5, ceil_div(DEFAULT_STEPS, ceil_div(rows, batch))))
+        return replace(self, batch=batch).with_defaults(
+            optimizer="adam",
+            lr=rule.default_rates[schedule],
             schedule=schedule,
-            batch=batch,
-            epochs=self.epochs or usual_epochs,
+            epochs=DEFAULT_FULL_BATCH_EPOCHS if rule.full_batch else epochs,
+            weight_decay=0.0,
+            clip=0.0,
         )
 
     def member_settings(self, members: int) -> np.ndarray:
@@ -122,8 +118,12 @@ class Recipe:
         return np.stack([np.broadcast_to(column, members) for column in columns], axis=1)
 
     def described(self) -> dict[str, Any]:
-        """As plain values, with the rule's settings spelt out."""
-        described = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-        del described["momentum"]
-        name = self.optimizer if isinstance(self.optimizer, str) else type(self.rule).__name__
-        return described | {"optimizer": name.lower()} | asdict(self.rule)
+        """What decides each step, as plain values. When to stop early is left out."""
+        rule = self.rule
+        name = type(rule).__name__ if isinstance(self.optimizer, Optimizer) else self.optimizer
+        values = vars(self) | {"optimizer": (name or "adam").lower()}
+        values |= {"weight_decay": 0.0} if self.weight_decay is None else {}
+        values |= {"clip": self.clip or 0.0}
+        for left_out in ("momentum", "patience", "time"):
+            del values[left_out]
+        return {key: np.asarray(value).tolist() for key, value in values.items()} | asdict(rule)

@@ -2,36 +2,30 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from accel.backends.device import Device
 from accel.data import Rows
-from accel.errors import AccelError, DivergedError
+from accel.errors import DivergedError, setting
+from accel.files import PathLike
 from accel.graph.net import Net
 from accel.graph.serialisation import describe_net
 from accel.layers import Dense
-from accel.models import file
+from accel.models.file import ModelFile
 from accel.models.model import Model
-from accel.training import loop
+from accel.training.checkpoints import cannot_resume, read_state
 from accel.training.history import History
+from accel.training.hooks import Hooks
+from accel.training.interrupts import Interrupted
 from accel.training.recipe import Recipe
+from accel.training.train import run_training
 from accel.training.trainer import Trainer
 
 Arrays = dict[str, np.ndarray]
 HANDED = "handed/"
-
-
-class StageTrainer(Trainer):
-    """A trainer whose checkpoints also hold what the stages before it left."""
-
-    earlier: Mapping[str, np.ndarray]
-
-    def state(self) -> Arrays:
-        return super().state() | dict(self.earlier)
 
 
 @dataclass(frozen=True)
@@ -42,17 +36,7 @@ class Stage:
     rows: Rows
     recipe: Recipe
     net: Net | None = None
-    trainer: Callable[[Model, Rows, Recipe, Device], StageTrainer] = StageTrainer
-
-
-@dataclass
-class StagedHistory(History):
-    """The epochs of all the stages. Only the last has validation losses."""
-
-    stages: list[str] = field(default_factory=list)
-
-    def table(self) -> dict[str, list]:
-        return super().table() | {"stage": self.stages}
+    trainer: Callable[[Model, Rows, Recipe, Device], Trainer] = Trainer
 
 
 def parameters(model: Model) -> Arrays:
@@ -87,7 +71,8 @@ class _Past:
     def add(self, history: History) -> None:
         before = self.epochs[-1, 1] if len(self.epochs) else 0.0
         columns = np.full(history.epochs, self.stage), np.add(history.seconds, before)
-        self.epochs = np.vstack([self.epochs, np.column_stack([*columns, history.train_losses])])
+        losses = np.reshape(history.train_losses, (-1, history.members))
+        self.epochs = np.vstack([self.epochs, np.column_stack([*columns, losses])])
         self.stage += 1
 
 
@@ -100,59 +85,64 @@ def _design(model: Model, stages: Sequence[Stage]) -> np.ndarray:
     return np.frombuffer(hashlib.sha256(json.dumps(described).encode()).digest(), np.uint8)
 
 
-def _resumed(path: str, design: np.ndarray) -> _Past:
-    state = file.read(path)[2]
+def _resumed(path: PathLike, design: np.ndarray) -> _Past:
+    state = read_state(ModelFile.read(path))
     if not {"stage", "epochs"} <= state.keys() or not np.array_equal(
         state.get("design", []), design
     ):
-        raise AccelError(
-            f"cannot resume {path}: it is not a checkpoint of a run with these stages.\n"
-            "Give the same data and settings, or start afresh without --resume."
-        )
+        raise cannot_resume(path, "it is not a checkpoint of a run with these stages")
     handed = {n.removeprefix(HANDED): a for n, a in state.items() if n.startswith(HANDED)}
     return _Past(int(state["stage"][0]), handed, state["epochs"])
 
 
-def _whole_history(past: _Past, stages: Sequence[Stage], last: History) -> StagedHistory:
-    whole = StagedHistory(
-        last.members, list(past.epochs[:, 2:]), seconds=past.epochs[:, 1].tolist()
-    )
-    whole.stages = [stages[int(number)].name for number in past.epochs[:, 0]]
-    before = whole.epochs - last.epochs
-    if last.validation_losses:
-        whole.validation_losses = [np.full(last.members, np.nan)] * before + last.validation_losses
-        whole.best_losses, whole.best_epochs = last.best_losses, last.best_epochs + before
-    whole.failed = last.failed
-    return whole
+def _joined_history(past: _Past, stages: Sequence[Stage], last: History) -> History:
+    """The epochs of all the stages, in the last one's history. Only that has validation scores."""
+    earlier = len(past.epochs) - last.epochs
+    last.train_losses, last.seconds = list(past.epochs[:, 2:]), past.epochs[:, 1].tolist()
+    last.stages = [stages[int(number)].name for number in past.epochs[:, 0]]
+    for curve in filter(None, (last.validation_losses, last.validation_scores)):
+        curve[:0] = [np.full(last.members, np.nan)] * earlier
+    last.best_epochs[last.best_epochs > 0] += earlier
+    return last
 
 
 def run_stages(
-    model: Model, stages: Sequence[Stage], start: Arrays, validation: Rows | None, hooks: loop.Hooks
+    model: Model, stages: Sequence[Stage], start: Arrays, validation: Rows | None, hooks: Hooks
 ) -> History:
     """Train stage after stage from the parameters in `start`, and put the result in `model`.
 
-    Validation is for the last stage, if that trains `model` itself.
+    Validation and patience are for the last stage, if that trains `model` itself. The stages share
+    its time limit equally.
     """
-    where, design = hooks.checkpointing, _design(model, stages)
+    where, design, time = hooks.checkpointing, _design(model, stages), stages[-1].recipe.time
     past, compiling = _Past(0, start, np.empty((0, 2 + model.members))), 0.0
-    if where and where.resume and os.path.exists(where.path):
-        past = _resumed(os.fspath(where.path), design)
+    if where and where.resumes:
+        past = _resumed(where.path, design)
     for stage in stages[past.stage :]:
-        own = model
+        learner, recipe = model, replace(stage.recipe, time=time and time / len(stages))
         if stage.net is not None:
-            own = Model(stage.net, "mse", members=model.restarts, seed=model.seed)
-        adopt(own, past.handed)
-        trainer = stage.trainer(own, stage.rows, stage.recipe, model.device)
-        trainer.earlier = past.arrays(design)
-        history = loop.run(trainer, None if stage.net else validation, hooks)
+            learner = Model(stage.net, "mse", members=model.restarts, seed=model.seed)
+            recipe = replace(recipe, patience=None)
+        adopt(learner, past.handed)
+        trainer = stage.trainer(learner, stage.rows, recipe, model.device)
+        try:
+            history = run_training(
+                trainer, None if stage.net else validation, hooks, past.arrays(design)
+            )
+        except Interrupted as interrupt:
+            if interrupt.history:
+                past.add(interrupt.history)
+                _joined_history(past, stages, interrupt.history)
+            raise
         if stage.net and history.failed.any():
-            raise DivergedError(f"{stage.name} diverged, and nothing was saved; try a smaller --lr")
+            raise DivergedError(
+                f"{stage.name} diverged, and nothing was saved; try a smaller {setting('lr')}"
+            )
         past.add(history)
-        past.handed = past.handed | parameters(own)
+        past.handed = past.handed | parameters(learner)
         compiling += history.compile_seconds
         hooks = replace(hooks, checkpointing=where and replace(where, resume=False))
     adopt(model, past.handed)
-    model.about = own.about | model.about
-    whole = _whole_history(past, stages, history)
-    whole.compile_seconds = compiling
-    return whole
+    model.about = learner.about | model.about
+    history.model, history.compile_seconds = model, compiling
+    return _joined_history(past, stages, history)

@@ -11,9 +11,8 @@ from accel.models.model import Model
 from accel.models.stepper import Stepper
 from accel.ops.clock import Tick, Time
 from accel.ops.reduce import Copy
-from accel.optim.rprop import Rprop
-from accel.training.optimizer import Optimizer
 from accel.training.recipe import Recipe
+from accel.training.trainer import optimizer_step
 
 DEFAULT_TRUNCATE = 16
 
@@ -34,7 +33,7 @@ class _Learner:
         plan.row_weights.write(1 / steps)
         plan.clock.part(Time.ROWS, 3).write([live.rows, 1, 1])
         learning = [Tick(plan.clock), *plan.forward(scored=True), *plan.score(model.loss)]
-        learning += plan.backward() + Optimizer(plan, recipe).operations
+        learning += plan.backward() + optimizer_step(plan, recipe)[0].operations
         record = plan.memory.device.record
         self._update = record(learning)
         self.begin = record([Copy(*pair) for pair in zip(live.carried, plan.carried, strict=True)])
@@ -66,8 +65,10 @@ class Stream:
         self._stepper = Stepper(model.net, model.weights, model.device, rows)
         self._learner = None
         if recipe is not None:
-            if recipe.schedule not in (None, "constant") or isinstance(recipe.rule, Rprop):
-                raise AccelError("a stream has no end, so it takes neither a schedule nor Rprop")
+            if recipe.schedule not in (None, "constant") or recipe.rule.full_batch:
+                raise AccelError(
+                    "a stream has no end, so it takes neither a schedule nor a full-batch optimiser"
+                )
             constant = replace(recipe, schedule="constant").settled(rows)
             self._learner = _Learner(model, self._stepper.plan, constant)
 

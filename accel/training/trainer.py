@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -11,13 +13,17 @@ from accel.data import Rows
 from accel.errors import DataError
 from accel.graph.loader import BatchLoader, steps_of
 from accel.graph.plan import Plan
-from accel.models.inference import forward_plan
 from accel.models.model import Model
 from accel.ops.operation import Op
 from accel.ops.output_layer import fuse_output_layer
-from accel.ops.reduce import clear
-from accel.training.optimizer import Optimizer
+from accel.ops.reduce import ClipNorm, clear
+from accel.optim.optimizer import ParameterGroup, Step, StepArrays
+from accel.optim.schedules import SCHEDULES
 from accel.training.recipe import Recipe
+from accel.training.statistics import BatchStatistics
+
+STATISTICS_ROWS = 8192
+"""Enough rows for batch normalisation's means and variances, between epochs."""
 
 
 def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
@@ -31,6 +37,31 @@ def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
 def summed_totals(plan: Plan) -> np.ndarray:
     """[members]: the costs that a plan has added up."""
     return plan.totals.read().sum(axis=(1, 2, 3), dtype=np.float64)
+
+
+def optimizer_step(plan: Plan, recipe: Recipe) -> tuple[Step, Array]:
+    """The step that follows a plan's backward pass, for a settled recipe.
+
+    With it come the [members, 2] learning rates and weight decays, which may be written later.
+    """
+    slots = sorted((slot for slot in plan.net.slots.values() if slot.rate), key=lambda s: s.start)
+    groups = []
+    for rate, neighbours in groupby(slots, lambda slot: slot.rate):
+        alike = list(neighbours)
+        size = sum(slot.parameter.size for slot in alike)
+        decayed = sum(slot.parameter.size for slot in alike if slot.parameter.decayed)
+        groups.append(ParameterGroup(alike[0].start, size, decayed, rate))
+    settings = plan.memory.holding(recipe.member_settings(plan.members))
+    schedule = SCHEDULES[recipe.schedule or "constant"]
+    step = recipe.rule.step(
+        StepArrays(
+            plan.weights, plan.gradients, groups, settings, plan.totals, plan.clock, schedule
+        )
+    )
+    if recipe.clip and groups:
+        trained = plan.gradients.part(0, sum(group.size for group in groups))
+        step.operations.insert(0, ClipNorm(trained, recipe.clip))
+    return step, settings
 
 
 class Trainer:
@@ -63,7 +94,7 @@ class Trainer:
             input_density=rows.density(),
         )
         step = self.gradient_operations()
-        self.optimizer = Optimizer(plan, recipe)
+        self.optimizer, self.settings = optimizer_step(plan, recipe)
         self.loader = BatchLoader(
             plan,
             rows,
@@ -103,9 +134,26 @@ class Trainer:
     def steps_left_in_epoch(self) -> int:
         return self.loader.epoch_steps - self.step % self.loader.epoch_steps
 
+    @property
+    def between_epochs(self) -> bool:
+        return self.step % self.loader.epoch_steps == 0
+
+    @cached_property
+    def _statistics(self) -> BatchStatistics:
+        return BatchStatistics(self.model.net, self.weights, self.rows, STATISTICS_ROWS)
+
+    def update_statistics(self) -> None:
+        """Measure batch normalisation's statistics anew. Running means lag behind the weights."""
+        self._statistics.update()
+
+    def current_weights(self) -> np.ndarray:
+        """[members, net.size], ready to predict with."""
+        self.update_statistics()
+        return self.weights.read().astype(np.float32)
+
     def run(self, steps: int) -> np.ndarray:
         """Take steps, within one epoch. Gives each member's mean loss over the epoch so far."""
-        if self.step % self.loader.epoch_steps == 0:
+        if self.between_epochs:
             self._clear_totals()
             self._earlier_costs[:] = 0
         self.loader.run_loop(self._step, steps)
@@ -131,22 +179,3 @@ class Trainer:
         self._clear_totals()
         self._earlier_costs[:] = state["costs"]
         self.loader.seek(int(state["step"][0]))
-
-
-class Validator:
-    """Measures weights that are on a device against rows that stay there."""
-
-    def __init__(self, model: Model, weights: Array, rows: Rows) -> None:
-        device, rows = weights.memory.device, model.plan_rows(rows)
-        self._plan = plan = forward_plan(model.net, weights, rows)
-        operations = scoring(model, plan, rows)
-        self._loader = BatchLoader(plan, rows)
-        self._step = device.record(self._loader.operations + operations)
-        self._clear_totals = device.record([clear(plan.totals)])
-
-    def losses(self) -> np.ndarray:
-        """Each member's mean loss."""
-        self._clear_totals()
-        self._loader.seek(0)
-        self._loader.run(self._step, self._loader.epoch_steps)
-        return summed_totals(self._plan) / self._loader.rows

@@ -18,10 +18,8 @@ from accel.models.arrays import net_targets
 from accel.models.model import Model
 from accel.ops.clock import Time
 from accel.ops.reduce import Copy, clear
-from accel.optim.rprop import Rprop
-from accel.training.optimizer import Optimizer
 from accel.training.recipe import Recipe
-from accel.training.trainer import summed_totals
+from accel.training.trainer import optimizer_step, summed_totals
 
 
 class _Passes:
@@ -66,14 +64,16 @@ class Workbench:
         recipe = recipe or Recipe()
         if recipe.schedule not in (None, "constant"):
             raise AccelError("a workbench has no schedule, since the number of steps is not known")
-        if isinstance(rule := recipe.rule, Rprop) and rule.variant == "irprop+":
-            raise AccelError("irprop+ needs the loss of all rows; on a workbench use irprop-")
+        if recipe.rule.needs_loss:
+            raise AccelError(
+                "this optimiser needs the loss of all rows; on a workbench use irprop-"
+            )
         self.model, self._training, self._truncate = model, training, recipe.truncate
         self._device = device or model.device
         self._weights = Memory(self._device).holding(model.weights)
         self._updating = plan = Plan(model.net, self._weights, 1)
         constant = replace(recipe, schedule="constant").settled(1)
-        self._optimizer = Optimizer(plan, constant)
+        self._optimizer = optimizer_step(plan, constant)[0]
         self._update = self._device.record([*self._optimizer.operations, clear(plan.gradients)])
         self._passes: _Passes | None = None
         self._rows: Rows | None = None

@@ -1,8 +1,5 @@
 import csv
 import io
-import random
-import signal
-import time
 from pathlib import Path
 
 import numpy as np
@@ -119,7 +116,7 @@ def test_nothing_is_replaced_unasked(accel_command, table):
         ("--hidden 999999,999999", "too large"),
         ("--grow 2", "--optimizer rprop"),
         ("--backend tpu", "opencl"),
-        ("--resume", "no checkpoint"),
+        ("--freeze dense1", "--init"),
         ("--test missing.csv", "missing.csv"),
         ("--sweep lr=0.1,1 --validation 0", "--validation"),
         ("--sweep depth=1,2", "weight-decay"),
@@ -204,38 +201,6 @@ def test_a_described_nets_recipe_yields_to_the_options(accel_command):
 def test_help_imports_nothing_heavy():
     script = "import sys, accel.cli.main as m; m.parser(); print('numpy' in sys.modules)"
     assert finished(python("-c", script))[0] == "False\n"
-
-
-def started(command, *more):
-    endless = {
-        "train": ["--epochs", 10**6],
-        "search": ["--restarts", 10**9, "--validation", 0, "--epochs", 9],
-    }
-    return python("-m", "accel", command, "t.csv", "--out", "m", *endless[command], *more)
-
-
-def test_ctrl_c_saves_a_checkpoint_apart_from_the_model(table):
-    child = started("train")
-    while "epoch" not in child.stderr.read(20):
-        assert child.poll() is None
-    child.send_signal(signal.SIGINT)
-    assert "--resume --checkpoint m.checkpoint.safetensors" in finished(child, status=130)[1]
-    assert not Path("m").exists() and accel.load("m.checkpoint.safetensors").members == 1
-
-
-@pytest.mark.parametrize("command", ["train", "search"])
-def test_a_kill_at_any_moment_leaves_a_checkpoint_that_resumes(table, command):
-    moments, path = random.Random(0), Path("c")
-    for attempt in range(3):
-        written = attempt and path.stat().st_mtime_ns
-        child = started(command, "--checkpoint", path, "--quiet", *["--resume"] * bool(attempt))
-        while not path.exists() or path.stat().st_mtime_ns == written:
-            assert child.poll() is None, child.stderr.read()
-            time.sleep(0.01)
-        time.sleep(moments.uniform(0, 0.2))
-        child.kill()
-        child.communicate()
-        assert len(accel.load(path).predict(blobs()[0])) == 60
 
 
 @pytest.mark.parametrize("backend", ["native", pytest.param("cuda", marks=pytest.mark.gpu)])

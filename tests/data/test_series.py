@@ -1,5 +1,4 @@
 import json
-import pickle
 from dataclasses import replace
 
 import pytest
@@ -84,17 +83,10 @@ def test_sunspots_are_monthly(data_folder):
     assert (series.values.shape, series.future(2)) == ((2820, 1), ["1984-01", "1984-02"])
 
 
-@pytest.mark.parametrize(
-    "reload",
-    [
-        lambda codec: Codec.from_json(json.loads(json.dumps(codec.to_json()))),
-        lambda codec: pickle.loads(pickle.dumps(codec)),
-    ],
-    ids=["model file", "pickle"],
-)
-def test_flags_that_old_files_give_as_reasons_are_read_as_words(saved, reload):
+def test_flags_that_old_files_give_as_reasons_are_read_as_words(saved):
     path = saved(table("2024-01|2024-02|2024-07"))
     codec = Codec.fit(read_series(path, ReadOptions(ignore=("date",))).dataset())
-    loaded = reload(replace(codec, left_out={"date": "--ignore", "y": "--target", "z": "empty"}))
+    old = replace(codec, left_out={"date": "--ignore", "y": "--target", "z": "empty"})
+    loaded = Codec.from_json(json.loads(json.dumps(old.to_json())))
     assert loaded.left_out == {"date": "ignored", "y": "unused target", "z": "empty"}
     assert read_series(path, codec=loaded).future(2) == ["4", "5"]

@@ -63,7 +63,7 @@ def test_cross_validation_prefers_a_heavy_penalty_on_noise():
 
 
 def test_a_message_names_the_parameter_and_not_the_command_s_option():
-    with pytest.raises(DataError, match="give n_centers 9 or fewer"):
+    with pytest.raises(DataError, match="give `n_centers=9` or fewer"):
         RBFRegressor(20).fit(normal(9, 2), normal(9))
 
 

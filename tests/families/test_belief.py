@@ -10,7 +10,7 @@ import accel
 from accel import AccelError, Checkpointing, Hooks, Recipe
 from accel.data import Rows
 from accel.families.belief.contrastive import RbmTrainer
-from accel.training.checkpoints import Interrupted
+from accel.training.interrupts import Interrupted
 from support import EXACT, normal, same
 
 CONVOLUTIONAL = """

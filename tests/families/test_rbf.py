@@ -88,7 +88,13 @@ def test_each_way_of_fitting_reads_digits(options):
     fitted = accel.fit("digits", model="rbf", hidden=(80,), validation=0.2, **options)
     assert fitted.summary["validation"]["accuracy"] > 0.9
     assert fitted.summary["validation"]["loss"] < 0.4
-    assert list(fitted.history.table()) == ["epoch", "train_loss", "validation_loss", "seconds"]
+    assert list(fitted.history.table()) == [
+        "epoch",
+        "train_loss",
+        "validation_loss",
+        "validation_accuracy",
+        "seconds",
+    ]
 
 
 def test_tuning_moves_centres_and_widths_for_the_better():
@@ -114,7 +120,7 @@ def test_duplicate_rows_give_no_duplicate_centres():
     x, y = np.tile([[0.0, 0], [0, 1], [1, 0], [1, 1]], (25, 1)), np.tile(list("abba"), 25)
     assert accel.fit(x, y, model="rbf").summary["train"]["accuracy"] == 1
     assert accel.fit(x, y, model="rbf", hidden=1).summary["centres"] == 1
-    with pytest.raises(AccelError, match="there are 4; give --hidden 4"):
+    with pytest.raises(AccelError, match="there are 4; give `hidden=4`"):
         accel.fit(x, y, model="rbf", hidden=(5,))
 
 

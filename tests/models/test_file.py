@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import accel
 from accel import AccelError, Model
-from accel.models.file import describe
+from accel.models.file import FORMAT
 from accel.selftest.jobs import model_and_rows
 from support import blobs, finished, normal, python, same
 from workloads import NETS
@@ -72,6 +72,10 @@ def test_a_cut_or_foreign_file_is_refused_by_name(tmp_path, small_model):
             accel.load(path)
 
 
+def describe(model):
+    return {"format": FORMAT} | model.to_file().metadata
+
+
 def with_metadata(model, path, described):
     arrays = {name: model.parameter(name).copy() for name in model.net.slots}
     safetensors.numpy.save_file(arrays, path, {"accel": json.dumps(described)})
@@ -81,7 +85,9 @@ def with_metadata(model, path, described):
 def test_a_newer_format_asks_for_an_upgrade(tmp_path, small_model):
     with pytest.raises(AccelError, match="upgrade accel"):
         accel.load(
-            with_metadata(small_model, tmp_path / "m", describe(small_model) | {"format": 2})
+            with_metadata(
+                small_model, tmp_path / "m", describe(small_model) | {"format": FORMAT + 1}
+            )
         )
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accel import AccelError, NeuronGraph, check_gradients, custom_function
+from accel import AccelError, NeuronGraph, Rprop, check_gradients, custom_function
 from accel.fused.wiring import wiring_of
 from accel.ops.functions import function_of
 from accel.optim.restarts import RestartRule
@@ -65,7 +65,7 @@ def fused_equals_layered(graph, device, rows):
         model.net,
         "mse",
         data,
-        RestartRule(first_step=0.1, epochs=5),
+        RestartRule(Rprop(), first_step=0.1, epochs=5),
         bouncer=lambda n, _, r: normal(9, n.size)[r],
     )
     fused, layered = descended(job, device, range(3)), descended(job, EXACT, range(3), layered=True)

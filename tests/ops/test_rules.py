@@ -3,7 +3,7 @@ import pytest
 
 from accel import Adagrad, Adam, Model, Momentum, Net, Recipe, Rprop
 from accel.layers import Dense
-from accel.optim.update import SCHEDULES
+from accel.optim.schedules import SCHEDULES
 from accel.training.trainer import Trainer
 from support import EXACT, normal, require_peer, same
 

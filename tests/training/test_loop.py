@@ -178,7 +178,7 @@ def test_an_outlier_is_not_divergence():
 def test_divergence_stops_with_advice_and_leaves_the_model(tmp_path, lr):
     model = Model(Net(3, [Dense(1)]))
     before = model.weights.copy()
-    with pytest.raises(DivergedError, match="--lr"):
+    with pytest.raises(DivergedError, match="`lr`"):
         trained(model, optimizer="sgd", lr=lr, hooks=Hooks(Checkpointing(tmp_path / "c")))
     assert np.array_equal(model.weights, before) and not os.listdir(tmp_path)
 

@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from accel.data.dataset import IGNORED, UNUSED_TARGET, Dataset, explain_left_out
-from accel.data.options import DEFAULTS, ReadOptions, resolve
+from accel.data.options import DEFAULTS, ReadOptions, Task, resolve
 from accel.data.preprocessing import kinds
 from accel.data.preprocessing.columns import (
     Column,
@@ -63,9 +63,6 @@ class Codec:
                 raise DataError("two columns have the same name; give each its own")
         check_scaling("the pixels", 0.0, self.pixel_scale)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, left_out=_upgrade_reasons(state["left_out"].items()))
-
     @classmethod
     def fit(cls, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
         """The coding that suits these training rows."""
@@ -109,6 +106,33 @@ class Codec:
             return cls((), targets, tuple(map(int, input_shape)), pixel_scale)
         return cls(tuple(Column(name) for name in numbered(input_shape[0])), targets)
 
+    def for_targets(self, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
+        """The same inputs, with the targets of new training rows.
+
+        A target that is known keeps its kind and, if it is a number, its scaling.
+        """
+        if dataset.targets is None or not options.labelled:
+            return self
+        names, dataset = dataset.targets.names, dataset.with_task(options.task)
+        known = {target.name: target for target in self.targets}
+        if not dataset.targets.named and len(names) == len(known):  # type: ignore[union-attr]
+            known = dict(zip(names, self.targets, strict=True))
+        targets, reasons = [], []
+        for name in names:
+            old, typed = known.get(name), dataset
+            if old and not dataset.task:
+                task: Task = "classify" if old.kind == "class" else "regress"
+                typed = replace(dataset, task=task, task_reason="it was so in the earlier model")
+            new, reason = fit_target(typed, name)
+            if old and old.kind == new.kind:
+                same = old.kind == "number" or set(map(str, old.classes)) == set(
+                    map(str, new.classes)
+                )
+                new = old if same else replace(new, name=old.name)
+            targets.append(new)
+            reasons.append(reason)
+        return replace(self, targets=tuple(targets), reasons=tuple(reasons))
+
     def to_json(self) -> dict[str, Any]:
         """Plain values for `json.dumps`."""
         return _as_json(self) | {
@@ -124,7 +148,7 @@ class Codec:
             values = _from_json(obj, cls)
             values["columns"] = tuple(Column(**_from_json(one, Column)) for one in obj["columns"])
             values["targets"] = tuple(Target(**_from_json(one, Target)) for one in obj["targets"])
-            values["left_out"] = _upgrade_reasons(obj["left_out"])
+            values["left_out"] = upgrade_reasons(obj["left_out"])
             return cls(**values)
         except (TypeError, ValueError, OverflowError) as error:
             raise DataError(
@@ -254,8 +278,8 @@ def _left_out(dataset: Dataset, options: ReadOptions, categorical: set[str]) -> 
     return left_out
 
 
-def _upgrade_reasons(left_out: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Older model files and pickles give a command-line flag as the reason."""
+def upgrade_reasons(left_out: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Format 1 gives a command-line flag as the reason."""
     words = {"--ignore": IGNORED, "--target": UNUSED_TARGET}
     return {str(name): words.get(reason, str(reason)) for name, reason in left_out}
 

@@ -26,11 +26,11 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in ENDINGS and not path.is_dir()
 
 
-def read_training(folder: Path, labelled: bool) -> Dataset:
-    """Images at their commonest size; from train/ and test/ if the folder has those."""
+def read_training(folder: Path, labelled: bool, shape: tuple[int, ...] = ()) -> Dataset:
+    """Images at `shape`, or else their commonest; from train/ and test/ if the folder has those."""
     parts = _parts(folder)
     files, labels, notes = _list(parts.get("train", folder), labelled)
-    shape, resized = _common_shape(files)
+    shape, resized = (_picture_shape(shape), 0) if shape else _common_shape(files)
     if resized:
         notes.append(f"{counted(resized, 'image')} resized to {shape[2]}x{shape[1]}")
     train = _dataset(files, labels, shape, notes)
@@ -45,13 +45,18 @@ def read_training(folder: Path, labelled: bool) -> Dataset:
 
 def read_like(paths: Sequence[Path], shape: tuple[int, ...], labelled: bool) -> Dataset:
     """Image files, or one folder, converted to `shape`."""
-    if len(shape) != 3 or shape[0] not in _MODES:
-        raise DataError("the model was not trained on pictures; give data like its training data")
+    shape = _picture_shape(shape)
     if paths[0].is_dir():
         parts = _parts(paths[0])
         files, labels, notes = _list(parts.get("test", parts.get("train", paths[0])), labelled)
         return _dataset(files, labels, shape, notes)
     return _dataset(paths, None, shape, [])
+
+
+def _picture_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) != 3 or shape[0] not in _MODES:
+        raise DataError("the model was not trained on pictures; give data like its training data")
+    return shape
 
 
 def _parts(folder: Path) -> dict[str, Path]:

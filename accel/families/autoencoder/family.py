@@ -3,14 +3,13 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from accel.errors import AccelError
+from accel.errors import AccelError, setting
 from accel.families.autoencoder.model import AutoencoderModel
 from accel.families.described import net_from_file, preceded
-from accel.families.family import Family, sizes, usual_rule
-from accel.families.inputs import coded_inputs
+from accel.families.family import Family
 from accel.families.problem import Problem
 from accel.files import PathLike
 from accel.graph.mirror import mirrors
@@ -21,29 +20,31 @@ from accel.models.coded import within_unit
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
 from accel.training.recipe import Recipe
-from accel.validation import check_float
+from accel.validation import check_float, check_sizes
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Coder(Family):
     """noise: the deviation of Gaussian noise on the inputs. mask: the share of them set to zero."""
 
-    labelled = False
+    @property
+    def labelled(self) -> bool:
+        return False
 
     noise: float = 0.0
     mask: float = 0.0
     loss: Loss | None = None
 
     def __post_init__(self) -> None:
-        check_float("--noise", self.noise, 0, 1e30)
-        check_float("--mask", self.mask, 0, 1)
+        check_float(setting("noise"), self.noise, 0, 1e30)
+        check_float(setting("mask"), self.mask, 0, 1)
 
     @abstractmethod
     def design(self, problem: Problem, pixels: bool) -> tuple[Net, str, Loss | None]:
-        """The net, the name of its code, and its usual loss. `pixels` lie from 0 to 1."""
+        """The net, the name of its code, and its default loss. `pixels` lie from 0 to 1."""
 
     def build(self, problem: Problem, **model: Any) -> AutoencoderModel:
-        unit = within_unit(coded_inputs(problem))
+        unit = within_unit(problem.coded_inputs())
         pixels = unit and bool(problem.codec.image_shape)
         net, code, loss = self.design(problem, pixels)
         if not unit and any(head.activation == "sigmoid" for head in net.heads):
@@ -69,18 +70,19 @@ class Autoencoder(_Coder):
     output: Activation | None = None
     tied: bool = False
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
         # A shallow net can take twice Adam's usual steps.
-        shallow = self.hidden is None or len(sizes(self.hidden)) <= 2
-        bold = shallow and usual_rule(given)
-        return replace(Recipe(lr=0.01 if bold else None), **given)
+        shallow = self.hidden is None or len(check_sizes(self.hidden)) <= 2
+        return recipe.with_default_rate(0.01) if shallow else recipe
 
     def design(self, problem: Problem, pixels: bool) -> tuple[Net, str, Loss | None]:
         shape = problem.codec.input_shape
-        usual = 256 if len(shape) > 1 else 64, min(max(math.prod(shape) // 3, 1), 30)
-        widths = sizes(usual if self.hidden is None else self.hidden)
+        default = 256 if len(shape) > 1 else 64, min(max(math.prod(shape) // 3, 1), 30)
+        widths = check_sizes(default if self.hidden is None else self.hidden)
         if not widths:
-            raise AccelError("an autoencoder needs a code; give its size, as --hidden 30")
+            raise AccelError(
+                f"an autoencoder needs a code; give its size, as {setting('hidden', 30)}"
+            )
         encoder = [
             Node(f"dense{n}", Dense(w, self.activation)) for n, w in enumerate(widths[:-1], 1)
         ]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from accel.backends.memory import Memory
 from accel.data import Rows
-from accel.errors import AccelError, DataError
+from accel.errors import AccelError, DataError, setting
 from accel.graph.loader import step_weights
 from accel.graph.net import INPUT, Net
 from accel.graph.plan import Plan
@@ -141,7 +141,9 @@ class AutoencoderModel(Model):
     def corrupted(self, x: Any, seed: int = 0) -> Rows:
         """The rows, as the net's numbers, with noise like that of training."""
         if not self.corruptions:
-            raise AccelError("this model was trained without --noise or --mask")
+            raise AccelError(
+                f"this model was trained without {setting('noise')} or {setting('mask')}"
+            )
         rows, random = self.rows(x), np.random.default_rng(seed)
         values = np.array(flat_values(rows.x), np.float32)
         for layer in self.corruptions:
@@ -162,7 +164,9 @@ class AutoencoderModel(Model):
 
     def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
         if proba or spread:
-            raise AccelError("this model reconstructs its inputs; it has no --proba or --spread")
+            raise AccelError(
+                "this model reconstructs its inputs; it has no probabilities or spread"
+            )
         return self.columns(self.reconstruct(x))
 
     def spread(self, x: Any, lengths: Any = None) -> np.ndarray:

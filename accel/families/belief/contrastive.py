@@ -8,7 +8,7 @@ import numpy as np
 
 from accel.backends.device import Device
 from accel.data import Rows
-from accel.errors import AccelError
+from accel.errors import AccelError, setting
 from accel.families.belief.boltzmann import BINARY, DRAWS, GAUSSIAN, Machine
 from accel.graph.mirror import back, mirror
 from accel.graph.net import INPUT, Net, Node
@@ -19,7 +19,8 @@ from accel.models.model import Model
 from accel.ops.functions import Activation
 from accel.ops.operation import Op
 from accel.training.recipe import Recipe
-from accel.training.stages import Arrays, Stage, StageTrainer
+from accel.training.stages import Arrays, Stage
+from accel.training.trainer import Trainer
 from accel.validation import check_int
 
 MAX_GIBBS_STEPS = 1000
@@ -30,8 +31,8 @@ GAUSSIAN_RATE = 0.2
 
 def gibbs_steps(steps: int) -> int:
     """The k of CD-k, checked."""
-    if check_int("--gibbs", steps) > MAX_GIBBS_STEPS:
-        raise AccelError(f"--gibbs is limited to {MAX_GIBBS_STEPS:,} steps")
+    if check_int(setting("gibbs"), steps) > MAX_GIBBS_STEPS:
+        raise AccelError(f"{setting('gibbs')} is limited to {MAX_GIBBS_STEPS:,} steps")
     return steps
 
 
@@ -40,7 +41,7 @@ def is_machine(node: Node) -> bool:
     return isinstance(node.layer, Dense | Conv)
 
 
-class _Contrasting(StageTrainer):
+class _Contrasting(Trainer):
     def __init__(
         self, model: Model, rows: Rows, recipe: Recipe, device: Device, steps: int
     ) -> None:
@@ -54,7 +55,7 @@ class RbmTrainer(_Contrasting):
     def gradient_operations(self) -> list[Op]:
         plan = self.plan
         *below, up, down = plan.net.groups
-        operations = [op for stage in below for op in plan.group_forward(stage)]
+        operations = [op for group in below for op in plan.group_forward(group)]
         machine = Machine.of(plan, up.nodes[0].name, down.nodes[0].name)
         data = plan.values[up.nodes[0].inputs[0]]
         return operations + machine.contrast(data, self.gibbs_steps, scored=True)[0]

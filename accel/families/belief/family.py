@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from accel.data import Codec, Dataset, Rows
-from accel.errors import AccelError, DataError, choose
+from accel.errors import AccelError, DataError, choose, setting
 from accel.families.belief import contrastive
 from accel.families.belief.boltzmann import BINARY, GAUSSIAN
 from accel.families.belief.model import BeliefModel
 from accel.families.described import net_from_file
-from accel.families.family import Family, sizes
-from accel.families.inputs import coded_inputs
+from accel.families.family import Family
 from accel.families.problem import Problem, Sources
 from accel.files import PathLike
 from accel.graph.mirror import mirrors
@@ -25,10 +24,10 @@ from accel.layers import Dense, Flatten
 from accel.models.coded import within_unit
 from accel.models.model import Model
 from accel.training.history import History
-from accel.training.loop import Hooks
+from accel.training.hooks import Hooks
 from accel.training.recipe import Recipe
 from accel.training.stages import Stage, parameters, run_stages
-from accel.validation import check_int
+from accel.validation import check_int, check_sizes
 
 VISIBLE = {"binary": BINARY, "gaussian": GAUSSIAN}
 WAKE_SLEEP_RATE = 0.2
@@ -53,7 +52,7 @@ def chain_of(net: Net) -> list[Node]:
     """The nodes of a net that has no branches, in order."""
     if net.sequence or any(len(n.inputs) > 1 for n in net.nodes.values()):
         raise AccelError("Boltzmann machines stack in a plain chain, with no merges or sequences")
-    return [stage.nodes[0] for stage in net.groups]
+    return [group.nodes[0] for group in net.groups]
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,9 @@ class Belief(Family):
     wake_sleep: its epochs; by default as many as each layer had.
     """
 
-    labelled = False
+    @property
+    def labelled(self) -> bool:
+        return False
 
     hidden: Sequence[int] | None = None
     visible: str | None = None
@@ -75,26 +76,26 @@ class Belief(Family):
 
     def __post_init__(self) -> None:
         contrastive.gibbs_steps(self.gibbs)
-        check_int("--wake-sleep", self.wake_sleep or 0, 0)
+        check_int(setting("wake_sleep"), self.wake_sleep or 0, 0)
         choose("kind of visible unit", self.visible or "binary", VISIBLE)
         if self.path and self.hidden is not None:
-            raise AccelError("--hidden does not apply to a net from a file")
+            raise AccelError(f"{setting('hidden')} does not apply to a net from a file")
 
     def load(self, sources: Sources, seed: int) -> Problem:
         problem = super().load(sources, seed)
-        if self.visible == "gaussian":
+        if self.visible == "gaussian" or sources.codec:
             return problem
         return replace(problem, codec=_ranged(problem.codec, problem.train, bool(self.visible)))
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        return replace(Recipe(weight_decay=contrastive.DEFAULT_DECAY), **given)
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        return recipe.with_defaults(weight_decay=contrastive.DEFAULT_DECAY)
 
     def _levels(self, codec: Codec) -> list[Node]:
         if self.path is None:
-            usual = (
+            default = (
                 (500, 500) if codec.image_shape else (min(4 * math.prod(codec.input_shape), 500),)
             )
-            widths = sizes(usual if self.hidden is None else self.hidden)
+            widths = check_sizes(default if self.hidden is None else self.hidden)
             return [Node(f"dense{n}", Dense(size, BINARY)) for n, size in enumerate(widths, 1)]
         described = read_toml(self.path)
         if "loss" in described:
@@ -105,14 +106,18 @@ class Belief(Family):
         ]
 
     def build(self, problem: Problem, **model: Any) -> BeliefModel:
-        codec, unit = problem.codec, within_unit(coded_inputs(problem))
+        codec, unit = problem.codec, within_unit(problem.coded_inputs())
         if self.visible == "binary" and not unit:
-            raise DataError("binary units need values from 0 to 1; use --visible gaussian")
+            raise DataError(
+                f"binary units need values from 0 to 1; use {setting('visible', 'gaussian')}"
+            )
         if not (levels := self._levels(codec)):
-            raise AccelError("a belief net needs a hidden layer; give its size, as --hidden 100")
+            raise AccelError(
+                f"a belief net needs a hidden layer; give its size, as {setting('hidden', 100)}"
+            )
         if self.wake_sleep and len(levels) == 1:
             raise AccelError(
-                "one layer is a Boltzmann machine alone; --wake-sleep needs two or more"
+                f"one layer is a Boltzmann machine alone; {setting('wake_sleep')} needs two or more"
             )
         visible = VISIBLE[self.visible or ("binary" if unit else "gaussian")]
         tied = [node is levels[-1] for node in levels]

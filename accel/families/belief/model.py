@@ -59,8 +59,8 @@ class BeliefModel(AutoencoderModel):
         draw_visible: sample the lowest units too. Otherwise they show their means.
         """
         given = None if start is None else self.rows(start).x
-        usual = DEFAULT_SAMPLES if given is None else len(given)
-        count = check_int("the count", usual if count is None else count)
+        default = DEFAULT_SAMPLES if given is None else len(given)
+        count = check_int("the count", default if count is None else count)
         if count > MAX_SAMPLES or check_int("steps", steps, 0) > MAX_STEPS:
             raise AccelError(f"the limits are {MAX_SAMPLES:,} samples and {MAX_STEPS:,} steps")
         # Members share their inputs, so from given rows each runs them all and keeps its own.

@@ -7,33 +7,35 @@ from typing import Any
 import numpy as np
 
 from accel.data import Rows
-from accel.errors import AccelError, DataError
+from accel.errors import AccelError, DataError, setting
 from accel.families.autoencoder.model import AutoencoderModel
 from accel.families.belief import contrastive
 from accel.families.belief.boltzmann import BINARY, GAUSSIAN
 from accel.families.belief.family import chain_of
 from accel.families.belief.model import BeliefModel
 from accel.families.family import Family
+from accel.families.loading import load
 from accel.families.problem import Problem, Sources
 from accel.files import PathLike
 from accel.graph.mirror import back, mirror
 from accel.graph.net import Node
 from accel.layers import Dropout, GaussianNoise, RandomShift
 from accel.models.coded import within_unit
-from accel.models.file import load
 from accel.models.model import Model
 from accel.training.history import History
-from accel.training.loop import Hooks
+from accel.training.hooks import Hooks
 from accel.training.recipe import Recipe
 from accel.training.stages import Stage, parameters, run_stages
 from accel.validation import check_int
 
 
 def load_stack(source: PathLike | Model) -> BeliefModel:
-    """The belief net that `--pretrain` names."""
+    """The belief net that `pretrain` names."""
     stack = source if isinstance(source, Model) else load(source)
     if not isinstance(stack, BeliefModel):
-        raise AccelError("--pretrain takes a belief net; make one with --model belief")
+        raise AccelError(
+            f"{setting('pretrain')} takes a belief net; make one with {setting('model', 'belief')}"
+        )
     return stack
 
 
@@ -49,9 +51,9 @@ def _encoder(model: Model) -> list[Node]:
     weighted = {slot.node for slot in model.net.slots.values()}
     for node in chain:
         if (node.name in weighted) != contrastive.is_machine(node) or node.layer.shares_with:
-            raise AccelError(f"--pretrain is for untied dense and conv layers, not {node.name!r}")
+            raise AccelError(f"pretraining is for untied dense and conv layers, not {node.name!r}")
     if not any(map(contrastive.is_machine, chain)):
-        raise AccelError("--pretrain needs a hidden layer to pretrain")
+        raise AccelError("pretraining needs a hidden layer to pretrain")
     return [n for n in chain if not isinstance(n.layer, Dropout | GaussianNoise | RandomShift)]
 
 
@@ -92,7 +94,11 @@ class Pretrained(Family):
     def __post_init__(self) -> None:
         contrastive.gibbs_steps(self.gibbs)
         if self.epochs is not None:
-            check_int("the epochs of --pretrain", self.epochs)
+            check_int("the epochs of pretraining", self.epochs)
+
+    @property
+    def labelled(self) -> bool:
+        return self.tuned.labelled
 
     def load(self, sources: Sources, seed: int) -> Problem:
         problem = self.tuned.load(sources, seed)
@@ -101,16 +107,16 @@ class Pretrained(Family):
         ours, theirs = problem.codec, self.stack.codec
         if (ours.input_names, ours.image_shape) != (theirs.input_names, theirs.image_shape):
             raise DataError(
-                "the belief net of --pretrain has other inputs than this data; "
-                "train it on the same ones, and leave the target out with --target"
+                f"the belief net of {setting('pretrain')} has other inputs than this data; "
+                f"train it on the same ones, and leave the target out with {setting('target')}"
             )
         # Its weights suit its own scaling.
         return replace(
             problem, codec=replace(ours, columns=theirs.columns, pixel_scale=theirs.pixel_scale)
         )
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        return self.tuned.recipe(problem, given)
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        return self.tuned.recipe(problem, recipe)
 
     def build(self, problem: Problem, **model: Any) -> Model:
         return self.tuned.build(problem, **model)
@@ -120,10 +126,12 @@ class Pretrained(Family):
         if [node.layer for node in levels] != [node.layer for node in machines]:
             raise AccelError(
                 "the hidden layers must be those of the belief net, which `accel inspect` shows; "
-                "leave out --hidden and --activation"
+                f"leave out {setting('hidden')} and {setting('activation')}"
             )
         if stack.members not in (1, model.members):
-            raise AccelError(f"the belief net has {stack.members} members; give as many --members")
+            raise AccelError(
+                f"the belief net has {stack.members} members; give as many {setting('members')}"
+            )
         partners = _partners(model, machines)
         names: dict[str, str] = {}
         for level, node in zip(levels, machines, strict=True):
@@ -159,10 +167,3 @@ class Pretrained(Family):
         )
         stages.append(Stage("backpropagation", known, recipe))
         return run_stages(model, stages, parameters(model) | start, validation, hooks)
-
-
-@dataclass(frozen=True)
-class PretrainedAutoencoder(Pretrained):
-    """The same for a family that needs no targets."""
-
-    labelled = False

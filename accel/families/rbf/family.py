@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from accel.backends.memory import Memory
 from accel.data import Codec, Rows, read_for
-from accel.errors import AccelError, DataError, unknown
-from accel.families.family import Family, output_layers, sizes, usual_rule
-from accel.families.inputs import coded_inputs
-from accel.families.problem import Problem, is_path
+from accel.errors import AccelError, DataError, setting, unknown
+from accel.families.family import Family, output_layers
+from accel.families.problem import Problem
 from accel.families.rbf import centres as placing
 from accel.families.rbf.least_squares import MAX_CENTRES, best_widths, fit_outputs
-from accel.families.rbf.softmax_gain import one_epoch, sampled, sharpen, softmaxes
+from accel.families.rbf.softmax import sampled, sharpen, softmaxes
+from accel.files import is_path
 from accel.graph.net import Net, Node
 from accel.layers import Rbf
 from accel.models.coded import flat_values
@@ -23,12 +24,26 @@ from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import SOFTMAX, Activation
 from accel.training.history import History
-from accel.training.loop import Hooks
+from accel.training.hooks import Hooks
 from accel.training.recipe import Recipe
-from accel.validation import check_float
+from accel.training.validator import Validator
+from accel.validation import check_float, check_sizes
 
 PLACINGS = ("kmeans", "pooled", "random")
 SOLVERS = ("ridge", "gradient")
+
+
+def _one_epoch(model: Model, rows: Rows, validation: Rows | None, seconds: float) -> History:
+    """The history of a solved net. Its training loss is measured on evenly spread rows."""
+    weights = Memory(model.device).holding(model.weights)
+    history = History(model, [Validator(model, weights, sampled(rows)).measure()[0]])
+    history.seconds = [seconds]
+    if validation:
+        validator = Validator(model, weights, validation)
+        losses, scores = validator.measure()
+        history.validation_losses, history.score_name = [losses], validator.score_name
+        history.validation_scores = [] if scores is None else [scores]
+    return history
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +69,10 @@ class RbfNet(Family):
     loss: Loss | None = None
 
     def __post_init__(self) -> None:
-        if self.hidden is not None and len(sizes(self.hidden)) != 1:
-            raise AccelError("an RBF net has one hidden layer; give its centres, as --hidden 100")
+        if self.hidden is not None and len(check_sizes(self.hidden)) != 1:
+            raise AccelError(
+                f"an RBF net has one hidden layer; give its centres, as {setting('hidden', 100)}"
+            )
         if self.solver not in SOLVERS:
             raise unknown("solver", self.solver, SOLVERS)
         if not isinstance(self.width, str):
@@ -65,7 +82,10 @@ class RbfNet(Family):
         if is_path(self.centres) and self._is_given and not os.path.exists(self.centres):
             raise unknown("centres", self.centres, [*PLACINGS, "a file of rows"])
         if self.ridge is not None and self.solver != "ridge":
-            raise AccelError("--ridge is for --solver ridge; with gradient, use --weight-decay")
+            raise AccelError(
+                f"{setting('ridge')} is for {setting('solver', 'ridge')}; "
+                f"with gradient, use {setting('weight_decay')}"
+            )
         check_float("the ridge", self.ridge or 0, 0, 1e30)
 
     @property
@@ -76,33 +96,34 @@ class RbfNet(Family):
     def _descends(self) -> bool:
         return self.tune or self.solver == "gradient"
 
-    def recipe(self, problem: Problem, given: dict[str, Any]) -> Recipe:
-        if not self._descends and (stray := sorted(given.keys() - {"seed"})):
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        unset = Recipe(seed=recipe.seed)
+        changed = [name for name, value in vars(recipe).items() if value != getattr(unset, name)]
+        if changed and not self._descends:
             raise AccelError(
-                f"--{stray[0].replace('_', '-')} does not apply to a fit by least squares; "
-                "add --solver gradient or --tune"
+                f"{setting(changed[0])} does not apply to a fit by least squares; "
+                f"add {setting('solver', 'gradient')} or {setting('tune', True)}"
             )
         # A solved net wants small steps; outputs that start from nothing want large ones.
-        rate: dict[str, Any] = {"lr": 0.002 if self.solver == "ridge" else 0.05}
-        return Recipe.over(rate if usual_rule(given) else {}, given)
+        return recipe.with_default_rate(0.002 if self.solver == "ridge" else 0.05)
 
     def _given(self, codec: Codec) -> np.ndarray:
         raw = read_for(codec, [self.centres]) if is_path(self.centres) else self.centres
         x = codec.encode_inputs(raw)
         if not len(x) or len(placing.distinct_rows(x, np.arange(len(x)), len(x))) < len(x):
             raise DataError("give one or more centres, no two of them the same")
-        if self.hidden is not None and sizes(self.hidden) != (len(x),):
-            raise AccelError(f"{len(x)} centres are given, so leave --hidden out")
+        if self.hidden is not None and check_sizes(self.hidden) != (len(x),):
+            raise AccelError(f"{len(x)} centres are given, so leave {setting('hidden')} out")
         return flat_values(x)
 
     def _size(self, problem: Problem) -> int:
         if self._is_given:
             return len(self._given(problem.codec))
         if self.hidden is not None:
-            return sizes(self.hidden)[0]
-        x = coded_inputs(problem)
-        usual = min(max(len(x) // 5, 10), 1000)
-        return len(placing.distinct_rows(x, np.arange(len(x)), usual))
+            return check_sizes(self.hidden)[0]
+        x = problem.coded_inputs()
+        default = min(max(len(x) // 5, 10), 1000)
+        return len(placing.distinct_rows(x, np.arange(len(x)), default))
 
     def build(self, problem: Problem, **model: Any) -> Model:
         codec, size = problem.codec, self._size(problem)
@@ -113,11 +134,13 @@ class RbfNet(Family):
         if self.solver == "ridge":
             if {head.activation for head in net.heads} - {"linear", SOFTMAX}:
                 raise AccelError(
-                    "least squares fits linear or softmax outputs; use --solver gradient"
+                    "least squares fits linear or softmax outputs; "
+                    f"use {setting('solver', 'gradient')}"
                 )
             if size > MAX_CENTRES:
                 raise AccelError(
-                    f"least squares is limited to {MAX_CENTRES:,} centres; use --solver gradient"
+                    f"least squares is limited to {MAX_CENTRES:,} centres; "
+                    f"use {setting('solver', 'gradient')}"
                 )
         return Model(net, loss, codec=codec, **model)
 
@@ -133,7 +156,7 @@ class RbfNet(Family):
         if len(starts) < size:
             raise DataError(
                 f"{size} centres need as many different rows, and there are {len(starts)}; "
-                f"give --hidden {len(starts)} or fewer"
+                f"give {setting('hidden', len(starts))} or fewer"
             )
         if self.centres == "random":
             return flat_values(rows.x[starts])
@@ -176,14 +199,14 @@ class RbfNet(Family):
     ) -> History:
         where, started = hooks.checkpointing, time.perf_counter()
         if where and (where.regular or where.resume) and not self._descends:
-            raise AccelError("a fit by least squares has no epochs to --checkpoint or --resume")
+            raise AccelError("a fit by least squares has no epochs to checkpoint or resume")
         self._place(model, rows)
         if self.solver == "ridge":
             self._solve(model, rows)
         seconds = time.perf_counter() - started
         if not self._descends:
             model.about["rows"] = len(rows)
-            return one_epoch(model, rows, validation, seconds)
+            return _one_epoch(model, rows, validation, seconds)
         history = super().train(model, rows, validation, recipe, hooks)
         history.seconds = [seconds + so_far for so_far in history.seconds]
         if self.solver == "ridge" and model.loss == "mse" and not softmaxes(model):

@@ -1,12 +1,12 @@
 """A model of a time series: from a window of rows, the change to the next row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from accel.data import Codec, ReadOptions, Rows, Series, read_series
+from accel.data import Codec, ReadOptions, Rows, Series, Target, read_series
 from accel.data.options import DEFAULTS
 from accel.errors import AccelError, DataError
 from accel.families.series import windows
@@ -34,12 +34,13 @@ class SeriesModel(Model):
 
     shown: the columns that are reported.
     changes: the usual size of each scaled column's change, which is the unit of the outputs.
-    trend: a linear part that is added to the nets' outputs, as `training.trends` gives it.
+    trend: a linear part that is added to the nets' outputs, as `trends.autoregression` gives it.
     marks: hashes of the windows that it trained on.
     validation_marks: the same, of those that chose its epoch.
     """
 
     kind = "series"
+    rows_are_ordered = True
     codec: Codec
 
     def __init__(
@@ -96,6 +97,7 @@ class SeriesModel(Model):
         return read_series(sources[0], options, self.codec)
 
     def _values(self, series: Any, after: int) -> np.ndarray:
+        series = self.read_if_path(series)
         if isinstance(series, Series):
             series.require_window(self.window, after)
         elif len(series) < self.window + after:
@@ -155,14 +157,24 @@ class SeriesModel(Model):
     def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
         if proba:
             raise AccelError("this model predicts numbers, so it has no class probabilities")
+        x = self.read_if_path(x)
         columns = list(zip(self.names, self.predict(x).reshape(len(x), -1).T, strict=True))
         if spread:
             labels = [f"spread({name})" for name in self.names]
             columns += zip(labels, self.spread(x).reshape(len(x), -1).T, strict=True)
         return columns
 
-    def score_outputs(self, outputs: np.ndarray, rows: Rows) -> dict[str, Any]:
+    def scored_targets(self) -> list[tuple[Target, slice]]:
+        """An output is a change, in units of its usual size."""
+        units = self._in_units(self.changes, shift=False)
+        return [
+            (Target(name, scale=float(unit) or 1e-30), slice(column, column + 1))
+            for name, column, unit in zip(self.names, self.shown, units, strict=True)
+        ]
+
+    def score_batches(self, batches: Iterable[np.ndarray], rows: Rows) -> scores.Score:
         assert rows.y is not None
+        outputs = np.concatenate(list(batches))
 
         def rmse(errors: np.ndarray) -> float:
             return float(np.sqrt(np.mean(self._in_units(errors * self.changes, shift=False) ** 2)))
@@ -180,13 +192,13 @@ class SeriesModel(Model):
         rows = self.rows(x, y)
         outputs = self.outputs(rows)
         if isinstance(x, Rows):
-            return self.score_outputs(outputs, rows)
+            return self.score_batches([outputs], rows)
         values = self._values(x, 1)
         trained = windows.marked(values, self.window, self.marks)
         validated = windows.marked(values, self.window, self.validation_marks) & ~trained
         parts = {"trained": trained, "validation": validated, "new": ~(trained | validated)}
         found = {
-            k: self.score_outputs(outputs[v], rows.take(v)) for k, v in parts.items() if v.any()
+            k: self.score_batches([outputs[v]], rows.take(v)) for k, v in parts.items() if v.any()
         }
         main = found.pop("new", None) or next(reversed(found.values()))
         return main | found | {"new_rows": int(parts["new"].sum())}

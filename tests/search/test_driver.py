@@ -10,11 +10,10 @@ from accel.layers import Dense
 from accel.optim.restarts import RestartRule
 from accel.optim.rprop import VARIANTS, Rprop
 from accel.search import runner
-from accel.search.decay_trial import with_members
-from accel.search.driver import Engine, on_device
+from accel.search.driver import on_device, run_restarts
 from accel.search.job import Job
 from accel.search.population import FusedPopulation, LayeredPopulation, make_population
-from accel.search.results import RestartResults
+from accel.search.results import RestartResults, with_members
 from accel.search.state import SearchState, Stop
 from accel.selftest.jobs import descended
 from support import EXACT, blobs, same
@@ -22,14 +21,16 @@ from support import EXACT, blobs, same
 MODEL = Model(Net(3, [Dense(5, "tanh"), Dense(3, "softmax")]))
 
 
-def job_of(rows=40, **descent):
+def job_of(rows=40, **rule):
     x, y = blobs(rows)
     y[::7] = 0
     return Job(
         MODEL.net,
         "ce",
         MODEL.rows(x / 3, y),
-        RestartRule(**{"epochs": 60, "patience": 4, "tolerance": 0.02} | descent),
+        RestartRule(
+            **{"optimizer": Rprop(), "epochs": 60, "patience": 4, "tolerance": 0.02} | rule
+        ),
     )
 
 
@@ -39,8 +40,8 @@ def identical(one, other):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_fused_equals_layered_in_each_variant(device, variant):
-    job = job_of(600, rule=Rprop(variant), first_step=0.3, epochs=6)
-    job = replace(job, cells=[(0.01, 0), (0.1, 2)], folds=np.arange(600) % 3)
+    job = job_of(600, optimizer=Rprop(variant), first_step=0.3, epochs=6)
+    job = replace(job, variants=[(0.01, 0), (0.1, 2)], folds=np.arange(600) % 3)
     expected = descended(job, EXACT, range(4), layered=True)
     for layered in (False, True):
         found = descended(job, device, range(4), layered=layered)
@@ -50,8 +51,8 @@ def test_fused_equals_layered_in_each_variant(device, variant):
 
 def test_a_left_out_fold_plays_no_part():
     job = job_of(epochs=10)
-    folded = replace(job, cells=[(0.01, 1)], folds=np.arange(40) % 4)
-    without = replace(job, cells=[(0.01, -1)], rows=job.rows.take(np.arange(40) % 4 != 1))
+    folded = replace(job, variants=[(0.01, 1)], folds=np.arange(40) % 4)
+    without = replace(job, variants=[(0.01, -1)], rows=job.rows.take(np.arange(40) % 4 != 1))
     same(descended(folded, EXACT, range(2)).weights, descended(without, EXACT, range(2)).weights)
 
 
@@ -81,7 +82,7 @@ def test_the_layered_way_takes_over_for_larger_nets(device):
 
 
 def test_the_kept_weights_give_the_reported_error_though_the_loss_oscillates(device):
-    job = job_of(rule=Rprop("rprop-", least_step=0.7), first_step=0.7, patience=0)
+    job = job_of(optimizer=Rprop("rprop-", least_step=0.7), first_step=0.7, patience=0)
     found = descended(job, device, range(4))
     assert found.epochs.tolist() == [60] * 4
     same(
@@ -94,8 +95,10 @@ def test_a_restart_that_turns_nan_is_counted_and_cannot_win(device):
     def first_is_bad(net, seed, restarts):
         return np.where(restarts[:, None] == 0, np.nan, job_of().starting_weights(restarts))
 
-    state = Engine(on_device(device)).run(
-        replace(job_of(), bouncer=first_is_bad), SearchState(MODEL.net.size, 8, Stop(8))
+    state = run_restarts(
+        on_device(device),
+        replace(job_of(), bouncer=first_is_bad),
+        SearchState(MODEL.net.size, 8, Stop(8)),
     )
     assert state.failed == 1 and sorted(state.kept.restarts) == list(range(1, 8))
     assert state.best == descended(job_of(), device, range(1, 8)).errors.min()
@@ -106,7 +109,7 @@ def test_a_flat_trail_ends_a_restart():
     stuck = replace(stuck, rows=MODEL.rows(np.zeros((3, 3)), [0, 1, 2]))
     assert (
         descended(
-            replace(stuck, descent=replace(stuck.descent, first_step=1e-6)), EXACT, range(1)
+            replace(stuck, rule=replace(stuck.rule, first_step=1e-6)), EXACT, range(1)
         ).epochs[0]
         == 8
     )
@@ -137,10 +140,10 @@ def test_stopping_rules_read_results_in_order():
 def test_memory_does_not_grow_with_the_restarts():
     def peak(restarts):
         model = Model(Net(1, [Dense(1)]))
-        job = Job(model.net, "mse", model.rows([0, 1], [1, 0]), RestartRule(epochs=1))
+        job = Job(model.net, "mse", model.rows([0, 1], [1, 0]), RestartRule(Rprop(), epochs=1))
         tracemalloc.start()
         assert (
-            Engine(on_device(EXACT)).run(job, SearchState(2, 4, Stop(restarts))).restarts
+            run_restarts(on_device(EXACT), job, SearchState(2, 4, Stop(restarts))).restarts
             == restarts
         )
         found = tracemalloc.get_traced_memory()[1]

@@ -1,12 +1,10 @@
-"""Finishing a model whose outputs were solved for, and not trained."""
+"""Softmax outputs for weights that least squares has solved for."""
 
 import numpy as np
 
 from accel.data import Rows
 from accel.models.model import Model
-from accel.models.scores import mean_loss
 from accel.ops.functions import SOFTMAX
-from accel.training.history import History
 
 SAMPLED_ROWS = 4096
 """Enough rows to measure one number by."""
@@ -38,15 +36,3 @@ def sharpen(model: Model, rows: Rows) -> None:
         gains = SOFTMAX_GAINS[np.argmin(costs, axis=0)]
         model.parameter("outputs.weights")[..., run] *= gains[:, None, None]
         model.parameter("outputs.bias")[..., run] *= gains[:, None]
-
-
-def one_epoch(model: Model, rows: Rows, validation: Rows | None, seconds: float) -> History:
-    """A history of one line. Its training loss is measured on evenly spread rows."""
-
-    def losses(some: Rows) -> list[np.ndarray]:
-        each = np.concatenate(list(model.member_outputs(some)), axis=1)
-        return [np.array([mean_loss(model.net.heads, model.loss, own, some) for own in each])]
-
-    return History(
-        model.members, losses(sampled(rows)), losses(validation) if validation else [], [seconds]
-    )

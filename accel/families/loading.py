@@ -1,0 +1,32 @@
+"""Opening a model file as the class that its family uses."""
+
+import importlib
+
+import numpy as np
+
+from accel.backends.device import Device
+from accel.errors import AccelError, choose
+from accel.files import PathLike
+from accel.models.file import ModelFile, loading
+from accel.models.model import Model
+
+CLASSES = {
+    "net": "accel.models.model.Model",
+    "ordered": "accel.models.stepper.OrderedModel",
+    "series": "accel.families.series.model.SeriesModel",
+    "autoencoder": "accel.families.autoencoder.model.AutoencoderModel",
+    "belief": "accel.families.belief.model.BeliefModel",
+}
+"""The class of each kind of model. Only the one that is needed is imported."""
+
+
+def load(path: PathLike | bytes, backend: str | Device | None = None) -> Model:
+    """Open a model file, or its bytes, whatever trained it. It will run on `backend`."""
+    file = ModelFile.read(path)
+    with loading("these bytes" if isinstance(path, bytes) else path):
+        module, _, name = choose("kind of model", file.metadata["kind"], CLASSES).rpartition(".")
+        model: Model = getattr(importlib.import_module(module), name).from_file(file)
+        if not np.isfinite(model.weights).all():
+            raise AccelError("some of its weights are not finite")
+    model.backend = backend
+    return model

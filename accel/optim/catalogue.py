@@ -1,0 +1,22 @@
+"""The optimisers by name."""
+
+from collections.abc import Callable
+from functools import partial
+
+from accel.errors import choose
+from accel.optim.optimizer import Optimizer
+from accel.optim.rprop import VARIANTS, Rprop
+from accel.optim.rules import Adagrad, Adam, Momentum
+
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
+    "adam": Adam,
+    "sgd": Momentum,
+    "adagrad": Adagrad,
+    "rprop": Rprop,
+    **{variant: partial(Rprop, variant) for variant in VARIANTS},
+}
+
+
+def optimizer_of(choice: str | Optimizer) -> Optimizer:
+    """An optimiser as it is, or the one of that name with its default settings."""
+    return choice if isinstance(choice, Optimizer) else choose("optimizer", choice, OPTIMIZERS)()

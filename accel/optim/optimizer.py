@@ -1,0 +1,75 @@
+"""What `train` and `search` ask of an optimiser."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from accel.backends.memory import Array, Tensor
+from accel.errors import AccelError, setting
+from accel.ops.formula import Formula
+from accel.ops.operation import Op
+from accel.optim.restarts import RestartArrays, RestartRule
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """Neighbouring parameters with one `rate` factor. The first `decayed` take weight decay."""
+
+    start: int
+    size: int
+    decayed: int
+    rate: float
+
+
+@dataclass(frozen=True)
+class StepArrays:
+    """What a training step gives its optimiser.
+
+    weights, gradients: [members, parameters], of which `groups` are trained.
+    settings: [members, 2], the learning rate and the weight decay.
+    costs: their sum is each member's loss over the epoch so far.
+    """
+
+    weights: Array
+    gradients: Array
+    groups: Sequence[ParameterGroup]
+    settings: Array
+    costs: Tensor
+    clock: Array
+    schedule: Formula
+
+
+@dataclass(frozen=True)
+class Step:
+    """The operations that move the weights, and the state that a checkpoint must hold."""
+
+    operations: list[Op]
+    state: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Optimizer(ABC):
+    """An optimiser's settings. It holds no arrays, so one serves any number of runs."""
+
+    default_rates: ClassVar[dict[str, float]]
+    """The learning rate for each schedule that it takes. The first is its default."""
+    full_batch: ClassVar[bool] = False
+    """Whether each step needs all the rows. Only such an optimiser can search restarts."""
+
+    @property
+    def needs_loss(self) -> bool:
+        """Whether a step reads the loss, and not only its gradient."""
+        return False
+
+    def with_momentum(self, momentum: float) -> Self:
+        """The same with another momentum."""
+        raise AccelError(f"only sgd and adam take {setting('momentum')}")
+
+    @abstractmethod
+    def step(self, arrays: StepArrays) -> Step:
+        """One step of training, once the gradients are there."""
+
+    def restart_steps(self, rule: RestartRule, arrays: RestartArrays) -> tuple[list[Op], list[Op]]:
+        """For a search: the operations that set up fresh members, and those that end an epoch."""
+        raise AccelError(f"{type(self).__name__} cannot search restarts")

@@ -1,0 +1,138 @@
+"""The callbacks that validate a run, keep its best weights and stop it."""
+
+import time
+from functools import cached_property
+
+import numpy as np
+
+from accel.data.rows import Rows, on_host
+from accel.errors import DivergedError, setting
+from accel.training.history import History
+from accel.training.loop import Callback, Run
+from accel.training.validator import Validator
+
+EXPLOSION, LAST_EXPLOSION = 1e6, 1e3
+"""A loss this many times the first batch's has diverged: on the way, and in the last epoch."""
+
+
+def drop_members(history: History, diverged: np.ndarray) -> None:
+    """Note members that diverged, and stop the run once all have."""
+    history.failed |= diverged
+    if history.failed.all():
+        raise DivergedError(
+            f"training diverged in epoch {history.epochs + 1}, and nothing was saved.\n"
+            f"Try a tenth of the learning rate ({setting('lr')}), "
+            f"or limit the gradient ({setting('clip', 1)})."
+        )
+
+
+class Divergence(Callback):
+    """Drops the members whose loss explodes. With validation, an earlier epoch may save one."""
+
+    def __init__(self, rows: Rows, validated: bool) -> None:
+        self._rows, self._validated = rows, validated
+
+    @cached_property
+    def _largest_square(self) -> float:
+        """Of any input or target. An outlier alone can cost about this much."""
+        rows = self._rows
+        arrays = [on_host(a) for a in (rows.x, rows.y) if a is not None and a.dtype != np.uint8]
+        ends = [float(end.reduce(a, axis=None)) for a in arrays for end in (np.fmin, np.fmax)]
+        return float(np.nanmax(np.square([1.0, *ends])))
+
+    def exploded(self, run: Run, factor: float) -> np.ndarray:
+        """Which losses are not finite, or `factor` times what the start or an outlier explains."""
+        sizes = np.abs(run.losses)
+        over = ~(sizes < factor * run.history.first_losses)
+        return over & ~(sizes < factor * self._largest_square) if over.any() else over
+
+    def on_steps(self, run: Run) -> None:
+        trainer = run.trainer
+        if trainer.step == 1 and not trainer.recipe.rule.full_batch:
+            run.history.first_losses[:] = np.maximum(np.abs(run.losses), 1)
+        last = run.finished and not self._validated
+        drop_members(run.history, self.exploded(run, LAST_EXPLOSION if last else EXPLOSION))
+
+
+class Validation(Callback):
+    """Scores each epoch on held-out rows, whose loss the run then watches."""
+
+    def __init__(self, validator: Validator) -> None:
+        self._validator = validator
+
+    def on_start(self, run: Run) -> None:
+        run.history.score_name = self._validator.score_name
+        if self._validator.score_name is None:
+            run.history.validation_scores = []
+
+    def on_epoch_end(self, run: Run) -> None:
+        run.trainer.update_statistics()
+        run.watched, scores = self._validator.measure()
+        run.history.validation_losses.append(run.watched)
+        if scores is not None:
+            run.history.validation_scores.append(scores)
+
+
+class KeepBest(Callback):
+    """Notes in the history each member's weights at its best epoch."""
+
+    def on_epoch_end(self, run: Run) -> None:
+        history = run.history
+        # A run that has just been stopped still offers its last epoch.
+        better = (run.watched < history.best_losses) & (run.active | (not run.active.any()))
+        if history.best_weights is None:
+            history.best_weights = run.trainer.weights.read()
+        elif better.any():
+            history.best_weights[better] = run.trainer.weights.read()[better]
+        history.best_losses[better] = run.watched[better]
+        history.best_epochs[better] = history.epochs
+
+
+class Patience(Callback):
+    """Stops each member after `epochs` in which its best has not fallen by `tolerance`."""
+
+    def __init__(self, epochs: float, members: int, tolerance: float = 1e-9) -> None:
+        self._epochs, self._tolerance = epochs, tolerance
+        self.best, self.stalled = np.full(members, np.inf), np.zeros(members)
+
+    def _count(self, run: Run, watched: np.ndarray) -> None:
+        active = run.active
+        gained = watched <= self.best - self._tolerance
+        self.stalled[active] = np.where(gained, 0, self.stalled + 1)[active]
+        self.best[active] = np.fmin(self.best, watched)[active]
+        self.on_plateau(run, active & (self.stalled >= self._epochs))
+
+    def on_plateau(self, run: Run, members: np.ndarray) -> None:
+        """After each epoch, with a mask of the members that have run out of patience."""
+        run.stop("patience", members)
+
+    def on_start(self, run: Run) -> None:
+        """A resumed run has a history already."""
+        for watched in run.history.validation_losses or run.history.train_losses:
+            self._count(run, watched)
+
+    def on_epoch_end(self, run: Run) -> None:
+        self._count(run, run.watched)
+
+
+class TimeLimit(Callback):
+    """Stops a run after `seconds`.
+
+    hurry: if the run would take longer, squeeze its schedule into the time. A run that is cut off
+        at a high learning rate is far worse than one that has come down from it.
+    """
+
+    def __init__(self, seconds: float, hurry: bool) -> None:
+        self._seconds, self._hurry = seconds, hurry
+
+    def on_start(self, run: Run) -> None:
+        self._started, self._first_step = time.perf_counter(), run.trainer.step
+
+    def on_steps(self, run: Run) -> None:
+        elapsed, loader = time.perf_counter() - self._started, run.trainer.loader
+        if elapsed >= self._seconds and not run.finished:
+            run.stop("time")
+        elif self._hurry and elapsed > self._seconds / 20:
+            steps = self._first_step + (loader.step - self._first_step) * self._seconds / elapsed
+            loader.schedule_steps = min(int(steps), loader.total_steps)
+            loader.seek(loader.step)

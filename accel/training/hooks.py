@@ -1,0 +1,98 @@
+"""What a user may ask to go on beside a run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from accel.errors import AccelError
+from accel.training.checkpoints import Checkpointing
+from accel.training.history import History
+from accel.training.loop import Callback, Run
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a run has got to. `loss` is the mean over the epoch so far.
+
+    validation: the last epoch's `loss`, and `accuracy` or `rmse`, if there are validation rows.
+    """
+
+    step: int
+    steps: int
+    epoch: int
+    epochs: int
+    loss: float
+    validation: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What goes on beside a run. In its place, give a function for `after_epoch`, or callbacks.
+
+    checkpointing: where to keep a checkpoint.
+    on_progress: called about ten times a second, with a `Progress`.
+    after_epoch: called with the `History`, whose `model` has the current weights. It may return
+        True to end the run.
+    callbacks: `Callback` objects, which can also steer the run.
+    after_training: called by `fit` with the finished `History`, before the model is scored.
+    """
+
+    checkpointing: Checkpointing | None = None
+    on_progress: Callable[[Progress], None] | None = None
+    after_epoch: Callable[[History], bool | None] | None = None
+    callbacks: Sequence[Callback] = ()
+    after_training: Callable[[History], None] | None = None
+
+
+NO_HOOKS = Hooks()
+
+HooksLike = Hooks | Callback | Sequence[Callback] | Callable[[History], bool | None] | None
+
+
+def as_hooks(hooks: HooksLike) -> Hooks:
+    """Any form of the argument `hooks` as `Hooks`."""
+    if hooks is None or isinstance(hooks, Hooks):
+        return hooks or NO_HOOKS
+    if isinstance(hooks, Callback):
+        return Hooks(callbacks=[hooks])
+    if callable(hooks):
+        return Hooks(after_epoch=hooks)
+    if isinstance(hooks, Sequence) and all(isinstance(item, Callback) for item in hooks):
+        return Hooks(callbacks=hooks)
+    raise AccelError(f"hooks must be a function, Hooks, or one or more Callbacks, not {hooks!r}")
+
+
+class HookCaller(Callback):
+    """Calls the functions of `Hooks`."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+
+    def _report(self, run: Run) -> None:
+        if self._hooks.on_progress is None:
+            return
+        history, loader, alive = run.history, run.trainer.loader, ~run.history.failed
+        curves = {"loss": history.validation_losses, history.score_name: history.validation_scores}
+        progress = Progress(
+            loader.step,
+            loader.total_steps,
+            (loader.step - 1) // loader.epoch_steps + 1,
+            loader.total_steps // loader.epoch_steps,
+            float(run.losses[alive].mean()),
+            {
+                name: float(curve[-1][alive].mean())
+                for name, curve in curves.items()
+                if name and curve
+            },
+        )
+        self._hooks.on_progress(progress)
+
+    def on_steps(self, run: Run) -> None:
+        if not (run.trainer.between_epochs or run.finished):  # else once the epoch is scored
+            self._report(run)
+
+    def on_epoch_end(self, run: Run) -> None:
+        self._report(run)
+        if self._hooks.after_epoch is not None:
+            run.history.model = run.model
+            if self._hooks.after_epoch(run.history):
+                run.stop()

@@ -1,0 +1,192 @@
+"""`train`, and the callbacks that it puts together."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from accel.data import Rows
+from accel.errors import DataError, refuse_unknown_options, setting
+from accel.models.model import Model
+from accel.training import callbacks
+from accel.training.checkpoints import Checkpoint
+from accel.training.history import History
+from accel.training.hooks import NO_HOOKS, HookCaller, Hooks, HooksLike, as_hooks
+from accel.training.interrupts import Interrupted
+from accel.training.loop import Callback, Run, run_loop
+from accel.training.recipe import Recipe
+from accel.training.statistics import BatchStatistics
+from accel.training.trainer import Trainer
+from accel.training.validator import Validator
+from accel.validation import check_float
+
+
+def _survivors(history: History, weights: np.ndarray) -> Model:
+    """The model with these weights, less the members that diverged."""
+    callbacks.drop_members(history, ~np.isfinite(weights).all(axis=1))
+    places = np.flatnonzero(~history.failed).tolist()
+    survivors = history.model.copy(places)
+    survivors.weights = weights[places].astype(np.float32)
+    return survivors
+
+
+class _Checkpoints(Callback):
+    """Writes a checkpoint at the ends of epochs, and wherever a run is stopped."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        divergence: callbacks.Divergence,
+        extra: Mapping[str, np.ndarray],
+    ) -> None:
+        self._checkpoint, self._divergence, self._extra = checkpoint, divergence, extra
+
+    def _write(self, run: Run) -> None:
+        weights, state = run.trainer.current_weights(), run.trainer.state()
+        model = _survivors(run.history, weights)
+        self._checkpoint.write(model, {**state, **run.history.arrays(), **self._extra})
+
+    def _write_if_sound(self, run: Run) -> None:
+        """A run that is on its way to diverging must not replace the last good checkpoint."""
+        exploded = self._divergence.exploded(run, callbacks.LAST_EXPLOSION)
+        if self._checkpoint.where.regular and not exploded.all():
+            self._write(run)
+
+    def on_steps(self, run: Run) -> None:
+        if run.finished and not run.trainer.between_epochs:  # a resumed run will end this epoch
+            self._write_if_sound(run)
+
+    def on_epoch_end(self, run: Run) -> None:
+        if run.trainer.between_epochs and (run.finished or self._checkpoint.is_due()):
+            self._write_if_sound(run)
+
+    def on_interrupt(self, run: Run, interrupt: Interrupted) -> None:
+        self._write(run)
+        interrupt.checkpoint = self._checkpoint.path
+
+
+def _checkpoint(run: Run, validation: Rows | None, hooks: Hooks) -> Checkpoint | None:
+    """The run's checkpoint, from which it is restored if it is to resume."""
+    if hooks.checkpointing is None:
+        return None
+    trainer, model, start = run.trainer, run.trainer.model, run.trainer.model.weights
+
+    def identity() -> dict[str, Any]:
+        return trainer.recipe.described() | {
+            "the data": trainer.rows.fingerprint(),
+            "the validation rows": validation and validation.fingerprint(),
+            "members": model.members,
+            "the starting weights": hashlib.sha256(start.tobytes()).hexdigest(),
+        }
+
+    checkpoint = Checkpoint(hooks.checkpointing, model, identity)
+    if hooks.checkpointing.resumes:
+        with checkpoint.restoring() as state:
+            trainer.restore(state)
+            run.history.restore(state)
+    return checkpoint
+
+
+def _callbacks(
+    run: Run, validation: Rows | None, hooks: Hooks, extra_state: Mapping[str, np.ndarray]
+) -> list[Callback]:
+    trainer, recipe = run.trainer, run.trainer.recipe
+    checkpoint = _checkpoint(run, validation, hooks)
+    divergence = callbacks.Divergence(trainer.rows, validated=validation is not None)
+    chosen: list[Callback] = [divergence]
+    if recipe.time:
+        # A run that keeps a checkpoint is expected to go on later, so it keeps its schedule.
+        chosen.insert(
+            0, callbacks.TimeLimit(recipe.time, not (checkpoint and checkpoint.where.regular))
+        )
+    if validation is not None:
+        validator = Validator(trainer.model, trainer.weights, validation)
+        chosen += [callbacks.Validation(validator), callbacks.KeepBest()]
+    if recipe.patience:
+        chosen.append(callbacks.Patience(recipe.patience, trainer.model.members))
+    chosen += [HookCaller(hooks), *hooks.callbacks]
+    if checkpoint:
+        chosen.append(_Checkpoints(checkpoint, divergence, extra_state))
+    return chosen
+
+
+def run_training(
+    trainer: Trainer,
+    validation: Rows | None = None,
+    hooks: Hooks = NO_HOOKS,
+    extra_state: Mapping[str, np.ndarray] | None = None,
+) -> History:
+    """Train to the end, and put the weights in the trainer's model.
+
+    With validation rows, each member keeps the weights of its best epoch. If the run diverges or
+    is interrupted, the model is left as it was.
+
+    extra_state: more arrays for each checkpoint to hold.
+    """
+    run, model, start = Run(trainer), trainer.model, trainer.model.weights
+    try:
+        run_loop(run, _callbacks(run, validation, hooks, extra_state or {}))
+    except Interrupted:
+        run.history.model = run.model.copy()
+        raise
+    finally:
+        model.weights = start
+    weights = run.history.best_weights
+    if weights is None:
+        BatchStatistics(model.net, trainer.weights, trainer.rows).update()
+        weights = trainer.weights.read()
+    trained = _survivors(run.history, weights)
+    model.weights, model.restarts = trained.weights, trained.restarts
+    model.about |= {"rows": len(trainer.rows), "recipe": trainer.recipe.described()}
+    return run.history
+
+
+def _hold_out(rows: Rows, share: Any, seed: int, ordered: bool) -> tuple[Rows, Rows | None]:
+    if check_float(setting("validation"), share, 0, 1) == 0:
+        return rows, None
+    count = max(1, round(share * len(rows)))
+    if count >= len(rows):
+        raise DataError(f"{len(rows)} rows are too few to hold out {share:g} of them")
+    if ordered:
+        return rows.take(slice(-count)), rows.take(slice(-count, None))
+    order = np.random.default_rng(seed).permutation(len(rows))
+    return rows.take(np.sort(order[count:])), rows.take(np.sort(order[:count]))
+
+
+def train(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    recipe: Recipe | None = None,
+    *,
+    weight: Any = None,
+    lengths: Any = None,
+    validation: Any = None,
+    hooks: HooksLike = None,
+    **settings: Any,
+) -> History:
+    """Train a model in place, from the weights that it has, and give the `History`.
+
+    x, y: the rows and their targets. Without `y`, the model learns to copy `x`.
+    weight: each row's weight.
+    lengths: each sequence's length.
+    validation: a share of the rows to hold out, or (x, y). Each member then keeps the weights of
+        its best epoch on them.
+    hooks: a function to call after each epoch, `Hooks`, or one or more `Callback`s.
+    settings: fields of `Recipe`, such as epochs=10, lr=0.01 or patience=5.
+    """
+    refuse_unknown_options(settings, [field.name for field in fields(Recipe)], train)
+    recipe, hooks = replace(recipe or Recipe(seed=model.seed), **settings), as_hooks(hooks)
+    if hooks.checkpointing:
+        hooks.checkpointing.check()
+    rows = model.rows(model.read_if_path(x, targets=True), y, weight, lengths)
+    if isinstance(validation, Real):
+        rows, validation = _hold_out(rows, validation, recipe.seed, model.rows_are_ordered)
+    elif isinstance(validation, tuple):
+        validation = model.rows(*validation)
+    elif validation is not None:
+        validation = model.rows(model.read_if_path(validation, targets=True))
+    return run_training(Trainer(model, rows, recipe, model.device), validation, hooks)

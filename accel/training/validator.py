@@ -1,0 +1,55 @@
+"""Scoring weights that are on a device, against rows that stay there."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from accel.backends.memory import Array
+from accel.data import Rows
+from accel.graph.loader import BatchLoader
+from accel.models.inference import forward_plan, read_outputs
+from accel.models.model import Model
+from accel.models.scores import TargetScores
+from accel.ops.reduce import clear
+from accel.training.trainer import scoring, summed_totals
+
+
+class Validator:
+    """Each member's loss and, where the rows have targets, its accuracy or RMSE."""
+
+    def __init__(self, model: Model, weights: Array, rows: Rows) -> None:
+        device, net = weights.memory.device, model.net
+        self._model, self.rows = model, model.plan_rows(rows)
+        self._plan = plan = forward_plan(net, weights, self.rows)
+        operations = scoring(model, plan, self.rows)
+        self.score_name = None if rows.y is None else TargetScores(model.scored_targets()).main_name
+        if self.score_name:  # the loss has taken over the output function, so apply it now
+            operations += plan.group_forward(net.groups[-1])
+        self._loader = BatchLoader(plan, self.rows)
+        self._step = device.record(self._loader.operations + operations)
+        self._clear_totals = device.record([clear(plan.totals)])
+
+    def _outputs(self) -> Iterator[tuple[np.ndarray, slice]]:
+        """The outputs [members, rows, ..., outputs] of each batch, and which rows those are."""
+        for step in range(self._loader.epoch_steps):
+            self._loader.run(self._step, 1)
+            taken = self._loader.batch_rows(step)
+            yield read_outputs(self._plan, taken.stop - taken.start), taken
+
+    def score(self, batches: Iterator[tuple[np.ndarray, slice]]) -> np.ndarray:
+        """[members], from all the batches."""
+        scores = TargetScores(self._model.scored_targets())
+        for outputs, taken in batches:
+            scores.add(outputs, self.rows, taken)
+        return scores.overall().get(scores.main_name, np.full(self._plan.members, np.nan))
+
+    def measure(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """[members] each: the mean loss, and the score."""
+        self._clear_totals()
+        self._loader.seek(0)
+        scores = None
+        if self.score_name is None:
+            self._loader.run(self._step, self._loader.epoch_steps)
+        else:
+            scores = self.score(self._outputs())
+        return summed_totals(self._plan) / len(self.rows), scores

@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import accel
+from accel import AccelError
+from support import blobs, normal, same
+
+X, Y = blobs(90)
+LABELS = np.array(["a", "b", "c"])[Y]
+STILL = {"epochs": 1, "optimizer": "sgd", "lr": 1e-20}
+
+
+@pytest.fixture(scope="module")
+def base():
+    return accel.fit(X, LABELS, hidden=(8, 6), epochs=30).model
+
+
+def test_it_starts_from_the_net_the_weights_and_the_preprocessing(base):
+    tuned = accel.fit(X * 3 + 10, LABELS, init=base, **STILL).model
+    assert tuned.codec.columns == base.codec.columns
+    same(tuned.predict_proba(X), base.predict_proba(X))
+
+
+def test_frozen_layers_stay_and_are_not_frozen_for_good(base, device):
+    before = base.weights.copy()
+    tuned = accel.fit(X + 1, LABELS, init=base, freeze="dense[12]", epochs=5, backend=device).model
+    kept = {n for n in base.net.slots if np.array_equal(tuned.parameter(n), base.parameter(n))}
+    assert kept == {f"dense{n}.{name}" for n in (1, 2) for name in ("weights", "bias")}
+    assert all(node.rate == 1 for node in tuned.net.nodes.values())
+    assert np.array_equal(base.weights, before)
+
+
+def test_other_classes_get_a_new_output_layer_that_keeps_the_shared_ones(base):
+    labels = np.array(["c", "d", "a", "e"])[np.arange(90) % 4]
+    tuned = accel.fit(X, labels, init=base, **STILL).model
+    assert tuned.codec.targets[0].classes == ("a", "c", "d", "e")
+    same(tuned.parameter("dense3.weights")[..., :2], base.parameter("dense3.weights")[..., [0, 2]])
+    same(tuned.parameter("dense1.weights"), base.parameter("dense1.weights"))
+
+
+def test_a_classifier_becomes_a_regressor_of_another_column(tmp_path):
+    frame = pd.DataFrame({"p": X[:, 0], "q": X[:, 1], "size": 50 * X[:, 0], "kind": LABELS})
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    first = accel.fit(path, ignore="size", hidden=16, epochs=20).model
+    tuned = accel.fit(path, init=first, target="size", epochs=300)
+    assert tuned.model.loss == "mse" and tuned.scores.train["rmse"] < 0.2 * frame["size"].std()
+
+
+def test_photos_of_another_size_tune_a_conv_net(accel_command):
+    accel_command("train", "digits", "--model", "cnn", "--epochs", 1, "--out", "base")
+    for number in range(12):
+        pixels = np.zeros((20, 20), np.uint8)
+        pixels[:, 10 * (number % 2) :][:, :10] = 255
+        (folder := Path("photos", ["left", "right"][number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    options = "--init", "base", "--freeze", "conv*,batch_norm1", "--epochs", 100, "--out", "m"
+    assert accel_command("train", "photos", *options, "--json").json["train"]["accuracy"] == 1
+    for name in ("conv2.weights", "batch_norm1.mean"):
+        assert np.array_equal(*(accel.load(path).parameter(name) for path in ("base", "m")))
+
+
+@pytest.mark.parametrize("options", [{"model": "autoencoder", "members": 2}, {"window": 4}])
+def test_models_without_targets_go_on_as_their_own_kind(options):
+    rows = normal(60, 2)
+    first = accel.fit(rows, epochs=2, **options).model
+    tuned = accel.fit(rows, init=first, **STILL).model
+    assert type(tuned) is type(first)
+    same(tuned.predict(rows)[4:], first.predict(rows)[4:])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"hidden": 3}, "brings its own net"),
+        ({"model": "mlp"}, "brings its own net"),
+        ({"freeze": "dense9"}, "dense1, dense2, dense3"),
+        ({"freeze": "*"}, "no layer to train"),
+        ({"init": None, "freeze": "dense1"}, "give `init`"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(base, options, message):
+    with pytest.raises(AccelError, match=message):
+        accel.fit(X, LABELS, **{"init": base} | options)

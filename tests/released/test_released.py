@@ -1,0 +1,82 @@
+"""What a release saved opens in this version, with the same results."""
+
+import io
+import pickle
+import pickletools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from accel import estimators
+from support import blobs, finished, python, same
+
+HERE = Path(__file__).parent
+FIRST = HERE / "format-1"
+COMMANDS = [
+    pytest.param(listing.parent, line.split(), id=f"{listing.parent.name}-{line.split()[0]}")
+    for listing in sorted(HERE.glob("format-*/commands.txt"))
+    for line in listing.read_text().splitlines()
+]
+
+
+def same_table(text, expected, tolerance=1e-4):
+    found, wanted = pd.read_csv(io.StringIO(text)), pd.read_csv(expected)
+    assert list(found) == list(wanted) and found.isna().equals(wanted.isna())
+    for name, column in wanted.dropna().items():
+        if column.dtype.kind == "f":
+            same(found[name].dropna(), column, tolerance)
+        else:
+            assert found[name].dropna().tolist() == column.tolist()
+
+
+@pytest.mark.parametrize(("folder", "words"), COMMANDS)
+def test_a_model_gives_what_it_gave(accel_command, monkeypatch, folder, words):
+    monkeypatch.chdir(folder)
+    same_table(accel_command(*words[2:]).out, f"{words[0]}.expected.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "options", "expected"),
+    [
+        ("run", "images.npz", "--hidden 4 --batch 4 --epochs 3000", "resumed"),
+        ("table", "table.csv", "--ignore price --epochs 6000", "resumed-table"),
+    ],
+)
+def test_a_checkpoint_resumes_to_the_same_model(accel_command, name, data, options, expected):
+    shutil.copy(FIRST / f"{name}.checkpoint.safetensors", "c")
+    accel_command(
+        "train", FIRST / data, *options.split(), "--checkpoint", "c", "--resume", "--out", "m"
+    )
+    predicted = accel_command("predict", "m", FIRST / data, "--proba").out
+    same_table(predicted, FIRST / f"{expected}.expected.csv", 1e-3)
+
+
+def test_pickled_estimators_open_predict_and_go_on_training():
+    script = f"import pickle; pickle.load(open({str(FIRST / 'estimators.pickle')!r}, 'rb'))"
+    finished(python("-c", script))  # with nothing of accel imported first
+    table, expected = (pd.read_csv(FIRST / f"{n}.csv") for n in ("table", "estimators.expected"))
+    opened = pickle.loads((FIRST / "estimators.pickle").read_bytes())
+    x = table[["size", "price"]].fillna(0).to_numpy() / 100
+    for classifier, regressor in (opened.values(), pickle.loads(pickle.dumps(opened)).values()):
+        same(classifier.predict_proba(x)[:, 1], expected.iloc[:, 0])
+        same(regressor.predict(table[["size", "colour", "age"]]), expected.iloc[:, 1])
+    epochs = len(classifier.loss_curve_)
+    classifier.partial_fit(x, classifier.predict(x))
+    assert len(classifier.loss_curve_) == epochs + 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_a_new_pickle_names_no_internal_class(name):
+    x, y = blobs()
+    estimator = getattr(estimators, name)(max_iter=3)
+    if "restarts" in estimator.get_params():
+        estimator.set_params(restarts=4, alpha=0.1)
+    pickled = pickle.dumps(estimator.fit(x, y), protocol=2)
+    named = {argument for code, argument, _ in pickletools.genops(pickled) if code.name == "GLOBAL"}
+    assert {n for n in named if n.startswith(("accel", "sklearn"))} == {f"accel.estimators {name}"}
+    method = "transform" if name == "Autoencoder" else "predict"
+    assert np.array_equal(getattr(pickle.loads(pickled), method)(x), getattr(estimator, method)(x))
