@@ -29,6 +29,10 @@ KERNEL void convolve_gradient(int items, int splits, int blocks, int accumulate,
             if (large_y < 0) continue;
             GLOBAL const float *from = AT(large, member) + LARGE_OFFSET(block, source, large_y, 0);
             GLOBAL const float *delta = AT(small, member) + SMALL_OFFSET(block, first, y, 0);
+            // Unrolled, the inputs outlive their turn, and push a sum out of 16 registers.
+#if LANES < 16
+            KEEP_LOOP
+#endif
             for (int x = 0; x < SMALL_X; ++x) {
                 const int left = x * STRIDE_X + kx - PADDING_X;
                 vec inputs[TAP_TILE];

@@ -51,6 +51,11 @@ def _runs(window: Window, transposed: bool, tile: int) -> list[_Run]:
 
 def _register_tile(channels: int, width: int, step: int, registers: int) -> tuple[int, int]:
     """(channels, positions) with the most useful multiply-adds for each instruction."""
+    if registers == 16 and channels >= 4 and width >= 2 >= step:
+        # With so few registers, two positions measured fastest for every size of kernel and map.
+        return min(
+            range(4, min(channels, 6) + 1), key=lambda c: ceil_div(channels, c) * (c + 0.5)
+        ), 2
 
     def worth(tile: tuple[int, int]) -> float:
         tall, wide = tile
