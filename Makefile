@@ -57,7 +57,7 @@ oclgrind: $(call with,test)
 wheel: $(call with,demo)
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 	$(PYTHON) -m pip download --quiet --dest dist safetensors jinja2 platformdirs threadpoolctl \
-		tabulate tqdm pytest hypothesis pandas pillow scikit-learn sympy
+		tabulate tqdm pytest hypothesis pandas pyarrow pillow scikit-learn sympy
 	rm -f dist/numpy-*.whl  # the machine's own is the one that its CuPy was tested with
 
 test-gpu:

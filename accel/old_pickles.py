@@ -13,7 +13,7 @@ from typing import Any
 
 MOVED = {
     "accel.data.codec": "accel.data.preprocessing.codec",
-    "accel.data.columns": "accel.data.preprocessing.columns",
+    "accel.data.columns": "accel.data",
     "accel.estimators.mlp_epochs": "accel.estimators.mlp_callbacks",
     "accel.layers.net": "accel.graph.net",
     "accel.models.autoencoder": "accel.families.autoencoder.model",

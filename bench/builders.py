@@ -144,3 +144,11 @@ def table_search(sources: Sources, rows: int) -> Command:
     """A few restarts on a table of `rows`."""
     full, few = (_search(sources, sources.table_file(n), 8, 16, 50) for n in (rows, rows // 10))
     return replace(full, before=few)
+
+
+def applying(sources: Sources, command: str, times: int) -> Command:
+    """`predict` or `evaluate`, with a model that is trained beforehand."""
+    train = _fitting(sources, "train", sources.table_file(1000), "--epochs", 1)
+    table = sources.table_file(times * sources.sized(200_000, 1000))
+    out = ["--out", "predictions.csv"] if command == "predict" else []
+    return accel(sources, command, "model", table, *out, before=train)

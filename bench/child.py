@@ -16,7 +16,7 @@ from typing import Any
 from accel.bench.competitors import OURS, Competitor
 from accel.bench.entry import Entry, Unavailable, Variants
 from accel.bench.meter import peak_bytes
-from accel.bench.work import Training, Work
+from accel.bench.work import Call, Training, Work
 
 SHORT_SECONDS = 1.0
 """A first run this short is only a warm-up: what libraries set up lazily would show in it."""
@@ -60,7 +60,8 @@ def prepare(work: Work, competitor: Competitor) -> tuple[Entry, dict[str, Any]]:
     """The competitor's fastest entry, warmed up, and what there is to say about it."""
     if isinstance(work, Training) and work.goal:
         return _reaching_goal(work, work.goal, competitor)
-    module = importlib.import_module(f"accel.bench.{MODULES[competitor.library]}")
+    name = "calls" if isinstance(work, Call) else MODULES[competitor.library]
+    module = importlib.import_module(f"accel.bench.{name}")
     entry, facts = _fastest(module.variants(work, competitor))
     return entry, facts | {"share": entry.share, "note": entry.note}
 

@@ -9,7 +9,7 @@ from accel.backends.choice import BACKENDS, Candidate, select_device
 from accel.errors import unknown
 
 OURS = "accel"
-PEERS = ("torch", "jax", "sklearn", "fann")
+PEERS = ("torch", "jax", "sklearn", "fann", "pandas")
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class Sources:
         """The training rows of one of FANN's problems, scaled."""
         if path := self._real(name, f"fann/{name}.train"):
             data = read(path)
-            return Codec.fit(data).encode(data)
+            return Codec.fit(data).narrowed(data).encode(data)
         return synthetic_table(*FANN_SHAPES[name])
 
     def table(self, rows: int) -> Rows:

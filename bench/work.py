@@ -237,6 +237,24 @@ class Command(Work):
         return 1
 
 
+@dataclass(frozen=True, eq=False)
+class Call(Work):
+    """Each competitor runs its own function from `module`; see calls.py."""
+
+    module: str
+    settings: dict[str, Any]
+    size: float
+    size_unit: str = "rows"
+
+    @property
+    def unit(self) -> str:  # type: ignore[override]
+        return self.size_unit
+
+    @property
+    def amount(self) -> float:
+        return self.size
+
+
 class Peak(Work):
     """Nothing but multiply-adds. Each device does the share of them that suits it."""
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from accel.bench import builders as build
+from accel.bench import reading
 from accel.bench.sources import Sources
 from accel.bench.work import Work
 from accel.errors import unknown
@@ -133,6 +134,30 @@ _SCALING = [
         base="table-1x",
     ),
 ]
+_READING = [
+    Workload(
+        "read-long",
+        "reading a CSV file of 1,000,000 x 50",
+        lambda s: reading.table(s, s.sized(10**6, 1000), 50),
+        ("pandas",),
+    ),
+    Workload(
+        "read-wide",
+        "the same of 200 x 20,000",
+        lambda s: reading.table(s, 200, s.sized(20_000, 100)),
+        ("pandas",),
+    ),
+]
+_APPLYING = [
+    Workload(
+        f"{command}-{times}x",
+        f"accel {command} on a table" if times == 1 else "the same on ten times the rows",
+        partial(build.applying, command=command, times=times),
+        base=None if times == 1 else f"{command}-1x",
+    )
+    for command in ("predict", "evaluate")
+    for times in (1, 10)
+]
 _SHARING = [
     Workload("one-alone", "accel train for 20 epochs", partial(build.runs_at_once, copies=1)),
     Workload(
@@ -171,7 +196,8 @@ WORKLOADS = [
     *_grouped("populations", _POPULATIONS),
     *_grouped("startup", _STARTUP, devices="first"),
     *_grouped("scaling", _SCALING[:3], long=True),
-    *_grouped("scaling", _SCALING[3:], long=True, devices="first"),
+    *_grouped("scaling", _SCALING[3:] + _APPLYING, long=True, devices="first"),
+    *_grouped("reading", _READING, devices="first"),
     *_grouped("sharing", _SHARING, long=True),
     *_grouped("sweeps", _SWEEPS),
 ]

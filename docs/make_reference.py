@@ -16,6 +16,7 @@ Every public name, from its docstring; `make reference` writes this page. For a 
 INTERNAL = {"plan_rows", "settings", "to_file", "from_file", "score_batches", "scored_targets"}
 INTERNAL |= {"input_rows", "read_if_path", "codec_or_identity", "probabilities", "member_settings"}
 INTERNAL |= {"arrays", "restore", "of_members", "settled", "described", "with_default_rate"}
+INTERNAL |= {"saved_settings", "parts", "check"}
 """Methods that other modules need, and users do not."""
 
 WITHOUT_METHODS = (accel.layers.Layer, accel.Search, accel.Adam.__mro__[1], Exception)

@@ -11,7 +11,7 @@ from accel.cli.console import INTERRUPTED, print_json, print_table, say
 from accel.errors import AccelError
 from accel.files import replacing
 
-GROUPS = "models, populations, startup, scaling, sharing, sweeps or all"
+GROUPS = "models, populations, startup, scaling, reading, sharing, sweeps or all"
 
 
 def add_to(commands: options.Commands) -> None:
@@ -36,7 +36,7 @@ def add_to(commands: options.Commands) -> None:
         **listed,
         help="auto, cuda, opencl, native or cpu; by default every usable device",
     )
-    add("--peers", **listed, help="torch, jax, sklearn, fann or none; by default all installed")
+    add("--peers", **listed, help="such as torch, jax, sklearn, or none; by default all installed")
     add("--runs", type=int, metavar="N", help="timed runs of each; by default 2 to 5")
     add("--data", metavar="FOLDER", help="has mnist/, fann/ and series/; also ACCEL_TEST_DATA")
     add("--list", action="store_true", help="list the workloads, and run none")

@@ -1,10 +1,12 @@
 """What the commands say: results on standard output, and all else on standard error."""
 
 import argparse
+import io
 import json
 import logging
 import math
 import os
+import re
 import shlex
 import signal
 import sys
@@ -12,12 +14,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn, TextIO, cast
 
 from accel.errors import AccelError, spelling
 from accel.files import replacing
 
 INTERRUPTED = 130
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 class Parser(argparse.ArgumentParser):
@@ -69,21 +72,29 @@ def _messages(quiet: bool) -> Iterator[None]:
         log.setLevel(level)
 
 
-class _Unfailing:
-    """A stream for messages. If its reader has gone, the work goes on without them."""
+class _Escaping:
+    """A stream for people to read, on which a label cannot send codes to the terminal."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        self.raw = stream
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        return getattr(self.raw, name)
+
+    def write(self, text: str) -> int:
+        self.raw.write(_CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text))
+        return len(text)
+
+
+class _Unfailing(_Escaping):
+    """A stream for messages. If its reader has gone, the work goes on without them."""
 
     def write(self, text: str) -> int:
         try:
-            self._stream.write(text)
-            self._stream.flush()
+            super().write(text)
+            self.raw.flush()
         except OSError:
-            _discard(self._stream)
+            _discard(self.raw)
         return len(text)
 
 
@@ -97,10 +108,13 @@ def _discard(stream: TextIO) -> None:
 def _sturdy_process() -> Iterator[None]:
     """Closed or broken output does not end a run, and SIGTERM counts as Ctrl-C."""
     with ExitStack() as stack:
-        if sys.stdout is None:
-            stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
-        messages: Any = _Unfailing(sys.stderr or stack.enter_context(open(os.devnull, "w")))
-        stack.enter_context(redirect_stderr(messages))
+        out, err = (
+            s or stack.enter_context(open(os.devnull, "w")) for s in (sys.stdout, sys.stderr)
+        )
+        if isinstance(out, io.TextIOWrapper):  # a Windows pipe would take the local code page
+            out.reconfigure(encoding="utf-8", errors="backslashreplace")
+        stack.enter_context(redirect_stdout(cast(TextIO, _Escaping(out))))
+        stack.enter_context(redirect_stderr(cast(TextIO, _Unfailing(err))))
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, before)
@@ -154,7 +168,8 @@ def write_columns(columns: Sequence[tuple[str, Any]], path: str | None = None) -
 
     header, values = [name for name, _ in columns], [column for _, column in columns]
     if path is None:
-        write_csv(sys.stdout, header, values)
+        stream = sys.stdout if sys.stdout.isatty() else getattr(sys.stdout, "raw", sys.stdout)
+        write_csv(stream, header, values)
         return
     with replacing(path) as draft, open(draft, "w", encoding="utf-8", newline="") as stream:
         write_csv(stream, header, values)

@@ -29,10 +29,10 @@ def add_to(commands: options.Commands) -> None:
     options.add_backend(parser)
 
 
-def _facts(model: "Model") -> dict[str, Any]:
-    from accel.models.file import FORMAT
+def _facts(model: "Model", path: str) -> dict[str, Any]:
+    from accel.models.file import ModelFile
 
-    described, net = dict(model.to_file().metadata, format=FORMAT), model.net
+    described, net = ModelFile.read(path).metadata, model.net
     layers = [
         layer
         | {
@@ -92,8 +92,8 @@ def run(arguments: argparse.Namespace) -> None:
     from accel.models.importance import importance
 
     if arguments.data is None:
-        facts = _facts(load(arguments.model))
+        facts = _facts(load(arguments.model), arguments.model)
     else:
         model, data = options.model_and_data(arguments, targets=True)
-        facts = _facts(model) | {"importance": importance(model, data)}
+        facts = _facts(model, arguments.model) | {"importance": importance(model, data)}
     (print_json if arguments.json else _print)(facts)

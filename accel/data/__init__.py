@@ -4,7 +4,8 @@ from accel.data.dataset import Dataset
 from accel.data.options import DataWarning, ReadOptions
 from accel.data.output import write_csv
 from accel.data.preprocessing.codec import Codec
-from accel.data.preprocessing.columns import Column, Target
+from accel.data.preprocessing.columns import Column
+from accel.data.preprocessing.targets import Target
 from accel.data.rows import Rows
 from accel.data.series import Series, read_series
 from accel.data.sources import read, read_for, read_more

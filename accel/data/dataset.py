@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from accel.data.arrays import as_array, input_table, target_table
 from accel.data.options import Task
-from accel.data.table import Table, as_array, input_table, target_table
+from accel.data.table import Table
 from accel.errors import DataError, setting
 
 IGNORED, UNUSED_TARGET = "ignored", "unused target"
@@ -28,6 +29,8 @@ class Dataset:
     layout: every column of the file, in order; empty for arrays.
     left_out: the file's columns that are neither inputs nor targets, each with the reason.
     task: the task that the source or the user settled, with `task_reason`.
+    guesses: each target's task and the reason, where those were guessed before a split.
+    pixel_depth: for images from files, 8 if they all hold bytes, and else 16.
     files: each row's file, for images read one by one.
     """
 
@@ -41,6 +44,9 @@ class Dataset:
     task: Task | None = None
     task_reason: str = ""
     files: tuple[str, ...] = ()
+    guesses: Mapping[str, tuple[Task, str]] = field(default_factory=dict)
+    pixel_depth: int = 0
+    is_series: bool = False
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any = None, weight: Any = None) -> "Dataset":

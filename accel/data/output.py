@@ -18,7 +18,8 @@ def write_csv(stream: TextIO, header: Sequence[object], columns: Sequence[Iterab
 def _field(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None or value != value else str(value)
+    is_signs = not value.strip("+-/=@ ")  # such as the labels + and -, which make no formula
     runs = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
     # The csv module quotes a carriage return only if its line terminator has one.
     text = value.replace("\r\n", "\n").replace("\r", "\n")
-    return f"'{text}" if runs and not _NUMBER.fullmatch(value) else text
+    return f"'{text}" if runs and not is_signs and not _NUMBER.fullmatch(value) else text

@@ -52,6 +52,11 @@ class Rows:
         y, weight, lengths = (None if a is None else a[index] for a in self._arrays()[1:])
         return Rows(self.x[index], y, weight, lengths)
 
+    def targets_at(self, index: slice) -> "Rows":
+        """`take`, with no inputs, which may be slow to fetch."""
+        y, weight, lengths = (None if a is None else a[index] for a in self._arrays()[1:])
+        return Rows(np.empty((len(range(len(self))[index]), 0)), y, weight, lengths)
+
     def fingerprint(self) -> str:
         """A digest of the contents, by which a resumed run knows its data."""
         digest = hashlib.sha256()

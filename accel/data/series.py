@@ -10,11 +10,11 @@ import numpy as np
 from accel.data.dataset import IGNORED, Dataset
 from accel.data.dates import Spacing, as_text, find_spacing, holds_dates, parse_dates
 from accel.data.options import DEFAULTS, ReadOptions, resolve
-from accel.data.preprocessing import kinds, roles
+from accel.data.preprocessing import column_types, kinds, new_data
 from accel.data.preprocessing.codec import Codec
 from accel.data.sources import read_file
 from accel.data.table import Table, column_title
-from accel.data.values import counted, label_number
+from accel.data.values import counted, to_number
 from accel.errors import DataError, setting
 from accel.files import PathLike
 
@@ -75,6 +75,7 @@ class Series:
             left_out=self.left_out,
             task="regress",
             task_reason="it is a series",
+            is_series=True,
         )
 
 
@@ -82,7 +83,7 @@ def read_series(
     source: PathLike, options: ReadOptions = DEFAULTS, codec: Codec | None = None
 ) -> Series:
     """With a codec, the columns and targets are those that it was fitted on."""
-    rule = partial(roles.header_rule, codec) if codec else None
+    rule = partial(new_data.header_rule, codec) if codec else None
     found = read_file(os.fspath(source), options, rule=rule)
     if isinstance(found, Dataset):
         raise DataError(f"{source} is not a table; a series is a table with a row for each time")
@@ -99,7 +100,9 @@ def read_series(
     dated.sort(key=lambda name: name not in table.words)
     left_out |= dict.fromkeys(dated, "dates")
     if not codec:
-        left_out |= _not_measured(table, [n for n in table.names if n not in [*left_out, *kept]])
+        others = [name for name in table.names if name not in left_out]
+        table = column_types.settle_measures(table, others, notes)
+        left_out |= _not_measured(table, [name for name in others if name not in kept])
     names = codec.input_names if codec else tuple(n for n in table.names if n not in left_out)
     if not names or set(targets) - set(names):
         raise DataError(
@@ -118,8 +121,7 @@ def _not_measured(table: Table, names: list[str]) -> dict[str, str]:
         if np.isnan(table.column(name)).all():
             reasons[name] = "empty"
         elif name in table.words:
-            kinds.refuse_stray_words(table, name)
-            if all(label_number(label) is None for label in table.words[name]):
+            if any(to_number(str(label)) is None for label in table.words[name]):
                 reasons[name] = "not numbers"
         elif why := kinds.identifier_numbers(table, name, alone=len(table.names) == 1):
             reasons[name] = why

@@ -4,21 +4,21 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from accel.data.arrays import frame_table, is_frame
 from accel.data.dataset import Dataset
 from accel.data.options import DEFAULTS, ReadOptions
-from accel.data.preprocessing import roles
+from accel.data.preprocessing import new_data, roles
 from accel.data.preprocessing.codec import Codec
-from accel.data.preprocessing.columns import Target
+from accel.data.preprocessing.pixels import rescale_files
 from accel.data.readers import excel, fann, idx, images, named, parquet, text
 from accel.data.readers.npz import read_npz
-from accel.data.readers.streams import open_text, source_title, suffix
-from accel.data.table import Table, frame_table, is_frame
+from accel.data.readers.streams import TextSource, source_title, suffix
+from accel.data.table import Table
 from accel.data.values import counted
 from accel.errors import DataError, setting
 from accel.files import PathLike
@@ -61,11 +61,12 @@ def read_for(
 def read_more(codec: Codec, source: Source, options: ReadOptions = DEFAULTS) -> Dataset:
     """Training data for a model that has a codec. Its targets may be other ones."""
     if not codec.image_shape:
-        if options.target and options.labelled:
-            names = read(source, options).targets.names  # type: ignore[union-attr]
-            known = {target.name: target for target in codec.targets}
-            codec = replace(codec, targets=tuple(known.get(n, Target(n)) for n in names))
-        return read_for(codec, [source], options, options.labelled).with_task(options.task)
+        if not (options.target and options.labelled):
+            return read_for(codec, [source], options, options.labelled).with_task(options.task)
+        if source == "-" or {*options.target} <= {*codec.target_names}:  # type: ignore[misc]
+            return read_for(codec, [source], options, True).with_task(options.task)
+        inputs = read_for(replace(codec, targets=()), [source], options).inputs
+        return replace(read(source, options), inputs=inputs)
     if not is_frame(source) and os.path.isdir(source) and not idx.find_files(Path(source)):
         dataset = images.read_training(Path(source), options.labelled, codec.image_shape)
         return _in_range(dataset, codec)
@@ -94,11 +95,11 @@ def _read_paths_for(
     if images.is_image(paths[0]) or paths[0].is_dir():
         return _in_range(images.read_like(paths, codec.image_shape, need_targets), codec)
     classes = any(target.kind == "class" for target in codec.targets)
-    found = read_file(sources[0], options, classes, partial(roles.header_rule, codec))
+    found = read_file(sources[0], options, classes, partial(new_data.header_rule, codec))
     if isinstance(found, Dataset):
         return found
     table, notes = found
-    return roles.for_codec(table, codec, options, need_targets, notes)
+    return new_data.for_codec(table, codec, options, need_targets, notes)
 
 
 def _read_frame(frame: "DataFrame", options: ReadOptions) -> Dataset:
@@ -114,7 +115,7 @@ def _read_frame_for(
     if not codec.image_shape:
         header = codec.name_columns(header, with_targets=True)
     table = _frame_table(frame, header, codec.target_names)
-    return roles.for_codec(table, codec, options, need_targets, [])
+    return new_data.for_codec(table, codec, options, need_targets, [])
 
 
 def _frame_header(frame: "DataFrame") -> Table:
@@ -144,12 +145,12 @@ def read_file(
         return excel.read_excel(source, options, rule)
     if ending in parquet.ENDINGS:
         return parquet.read_parquet(source), []
-    with open_text(source, options.encoding) as stream:
-        head = list(islice(stream, text.HEAD_ROWS))
-        lines = chain(head, stream)
-        if not options.separator and fann.is_fann(head, ending):
-            return fann.with_coded_targets(*fann.read_arrays(lines, source_title(source)), classes)
-        return text.read_text(lines, source_title(source), options, rule)
+    file = TextSource(source, options.encoding)
+    head = text.head_lines(file)
+    if options.separator or not fann.is_fann(head, ending):
+        return text.read_text(file, head, options, rule)
+    with file.text() as lines:
+        return fann.with_coded_targets(*fann.read_arrays(lines, file.title), classes)
 
 
 def _is_bundled(source: str) -> bool:
@@ -194,10 +195,10 @@ def _without_columns(dataset: Dataset, source: str, options: ReadOptions) -> Dat
 
 
 def _in_range(dataset: Dataset, codec: Codec) -> Dataset:
-    """Image files run from 0 to 255, whatever the range of the training pixels was."""
-    if codec.pixel_scale == 255:
-        return dataset
-    pixels = dataset.inputs.values * np.float32(codec.pixel_scale / 255)
+    """Image files in the range of the training pixels."""
+    pixels = rescale_files(
+        dataset.inputs.values, dataset.pixel_depth, codec.pixel_scale, codec.pixel_depth
+    )
     test = dataset.test and _in_range(dataset.test, codec)
     return replace(dataset, inputs=replace(dataset.inputs, values=pixels), test=test)
 

@@ -1,22 +1,39 @@
-"""Raw columns of numbers and words, and how arrays, lists and data frames become them.
+"""Raw columns of numbers and labels."""
 
-The caller's data is never written to.
-"""
-
-import math
-import numbers
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from accel.data.values import Label, label_number, label_text, listing, to_number
+from accel.data.values import Label, listing, to_quantity
 from accel.errors import DataError
 
-CHANNEL_COUNTS = (1, 3, 4)
+_BLOCK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """What a column's numbers stand for. Times are in seconds; dates count them from 1970."""
+
+    kind: Literal["number", "duration", "date"] = "number"
+    unit: str = ""
+    day_first: bool | None = None
+
+
+DATE, DURATION = Quantity("date"), Quantity("duration")
+
+
+@dataclass(frozen=True)
+class Change:
+    """A column's new values [rows], and what they are. With `labels`, they index those."""
+
+    values: np.ndarray
+    labels: tuple[Label, ...] | None = None
+    integer: bool = False
+    quantity: Quantity | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +46,13 @@ class Table:
     words: for each column of labels, the labels that its values index.
     integers: the columns whose numbers were given as integers.
     declared: the columns known to be categories, whatever they look like.
-    lines: [rows], where each row stands in the file `origin`.
+    codes: the columns of whole numbers that their names show to be categories, as `shop_id`.
+    quantities: the columns that have a unit, or are times.
+    lines: [rows], where each row stands in the file `origin` or, if not `by_line`, in an array.
+    decimal, day_first: how that file writes numbers and dates.
+    reread: gives the columns at some places again, as the file has them.
+    typed: whether it came with types of its own, as a data frame does.
+    settled: whether text that spells numbers, times or gaps has been read as those.
     """
 
     values: np.ndarray
@@ -40,6 +63,14 @@ class Table:
     declared: frozenset[str] = frozenset()
     origin: str = ""
     lines: np.ndarray | None = None
+    by_line: bool = True
+    codes: frozenset[str] = frozenset()
+    quantities: Mapping[str, Quantity] = field(default_factory=dict)
+    decimal: str = "."
+    day_first: bool | None = None
+    reread: Callable[[Sequence[int]], Sequence[Change]] | None = None
+    typed: bool = False
+    settled: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -51,8 +82,11 @@ class Table:
 
     def take(self, index: np.ndarray | slice) -> "Table":
         """The rows at `index`."""
-        lines = None if self.lines is None else self.lines[index]
-        return replace(self, values=self.values[index], lines=lines)
+        lines = np.arange(1, len(self) + 1) if self.lines is None else self.lines
+        by_line = self.lines is not None and self.by_line
+        return replace(
+            self, values=self.values[index], lines=lines[index], by_line=by_line, reread=None
+        )
 
     def require(self, names: Sequence[str]) -> None:
         """Refuse a table that lacks one of a model's columns."""
@@ -67,9 +101,12 @@ class Table:
         if tuple(names) == self.names:
             return self
         self.require(names)
-        values = self.values[:, [self.position[name] for name in names]]
+        places = [self.position[name] for name in names]
+        neighbours = places and places == list(range(places[0], places[-1] + 1))
+        values = self.values[:, slice(places[0], places[-1] + 1) if neighbours else places]
+        reread = self.reread if neighbours and places[0] == 0 else None
         words = {name: self.words[name] for name in names if name in self.words}
-        return replace(self, values=values, names=tuple(names), words=words)
+        return replace(self, values=values, names=tuple(names), words=words, reread=reread)
 
     def rename(self, names: Sequence[str]) -> "Table":
         """The same columns under other names."""
@@ -81,7 +118,38 @@ class Table:
             words={new[name]: labels for name, labels in self.words.items()},
             integers=frozenset(new[name] for name in self.integers if name in new),
             declared=frozenset(new[name] for name in self.declared if name in new),
+            codes=frozenset(new[name] for name in self.codes if name in new),
+            quantities={new[name]: what for name, what in self.quantities.items() if name in new},
         )
+
+    def changed(self, changes: Mapping[str, Change | None]) -> "Table":
+        """A table with other values in these columns. This one is left as it is."""
+        made = {name: change for name, change in changes.items() if change is not None}
+        if not made:
+            return self
+        values, words, quantities = (
+            self.values.astype(np.float64),
+            dict(self.words),
+            dict(self.quantities),
+        )
+        for name, change in made.items():
+            values[:, self.position[name]] = change.values
+            words.pop(name, None)
+            quantities.pop(name, None)
+            if change.labels is not None:
+                words[name] = change.labels
+            elif change.quantity is not None:
+                quantities[name] = change.quantity
+        integers = self.integers - made.keys() | {name for name in made if made[name].integer}
+        return replace(self, values=values, words=words, integers=integers, quantities=quantities)
+
+    def as_written(self, names: Sequence[str]) -> "Table":
+        """With these columns as a file's text, where reading them as numbers may have lost it."""
+        lost = [name for name in names if name not in self.words and name not in self.integers]
+        if not lost or self.reread is None:
+            return self
+        changes = self.reread([self.position[name] for name in lost])
+        return self.changed(dict(zip(lost, changes, strict=True)))
 
     def column(self, name: str) -> np.ndarray:
         """[rows]: a column's numbers, or its indices into `words`."""
@@ -89,7 +157,9 @@ class Table:
 
     def where(self, row: int, name: str) -> str:
         """A value's place, for a message."""
-        line = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        line = f"row {row + 1}"
+        if self.lines is not None:
+            line = f"{'line' if self.by_line else 'row'} {self.lines[row]}"
         return ", ".join(filter(None, [self.origin, line, column_title(name)]))
 
     def labels(self, name: str) -> tuple[list[Label], np.ndarray]:
@@ -104,27 +174,36 @@ class Table:
             return [int(value) for value in distinct], codes
         return distinct.tolist(), codes
 
-    def numbers(self, name: str, remedy: str = "correct it or leave it empty") -> np.ndarray:
-        """[rows], float64. A word is refused by its place."""
+    def numbers(
+        self, name: str, remedy: str = "correct it or leave it empty", unit: str | None = None
+    ) -> np.ndarray:
+        """[rows], float64. A word, or another unit than `unit` or the first, is refused by line."""
         if name not in self.words:
             return self.column(name).astype(np.float64)
         labels, codes = self.labels(name)
-        numbers = [label_number(label) for label in labels]
-        strays = [i for i, number in enumerate(numbers) if number is None or np.isinf(number)]
+        parsed = [to_quantity(label, self.decimal) or (np.inf, "") for label in labels]
+        if unit is None:
+            unit = next((found for _, found in parsed if found), "")
+        strays = [
+            i for i, (x, found) in enumerate(parsed) if np.isinf(x) or found not in (unit, "")
+        ]
         if strays:
             row = int(np.isin(codes, strays).argmax())
-            word = str(labels[codes[row]])[:60]
-            raise DataError(f"{self.where(row, name)}: {word!r} is not a number; {remedy}")
-        return np.array([*numbers, np.nan], np.float64)[codes]
+            word, wanted = str(labels[codes[row]])[:60], f" of {unit!r}" if unit else ""
+            raise DataError(f"{self.where(row, name)}: {word!r} is not a number{wanted}; {remedy}")
+        return np.array([*(number for number, _ in parsed), np.nan], np.float64)[codes]
 
     def refuse_infinity(self) -> None:
         """Raise for the first infinite value."""
-        if self.values.dtype.kind == "f" and (infinite := np.isinf(self.values)).any():
-            row, column = divmod(int(infinite.argmax()), self.values.shape[1])
-            raise DataError(
-                f"{self.where(row, self.names[column])}: infinity cannot be learnt from; "
-                "correct it or leave it empty"
-            )
+        width = self.values.shape[1]
+        step = max(1, _BLOCK_VALUES // max(width, 1))
+        for start in range(0, len(self) if self.values.dtype.kind == "f" else 0, step):
+            if (infinite := np.isinf(self.values[start : start + step])).any():
+                row, column = divmod(int(infinite.argmax()), width)
+                raise DataError(
+                    f"{self.where(start + row, self.names[column])}: infinity cannot be learnt "
+                    "from; correct it or leave it empty"
+                )
 
 
 def column_title(name: str) -> str:
@@ -147,141 +226,3 @@ def header_names(header: Sequence[object], origin: str) -> tuple[str, ...]:
                 f"{origin or 'the data'} has {count} columns named {name!r}; give each its own name"
             )
     return names
-
-
-def as_array(data: Any) -> np.ndarray:
-    """`data` as an array of real numbers, or else of objects."""
-    if hasattr(data, "toarray"):
-        raise DataError("sparse input is not supported; convert it with .toarray()")
-    if np.ma.isMaskedArray(data):
-        data = np.where(np.ma.getmaskarray(data), np.array(None), data.data)
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise DataError("the rows differ in length; give each the same columns") from error
-    if array.dtype.kind == "c":
-        raise DataError("Complex data not supported; give the two parts as two columns")
-    if array.dtype.kind in "SMm":
-        return array.astype(str).astype(object)
-    # A list that mixes numbers and words would otherwise become all text.
-    return array if array.dtype.kind in "biuf" else np.asarray(data, dtype=object)
-
-
-def input_table(x: Any) -> Table:
-    """Rows of inputs, or images."""
-    if is_frame(x):
-        return frame_table(x)
-    array = as_array(x)
-    if array.ndim in (3, 4):
-        return Table(as_images(array))
-    if array.ndim != 2:
-        raise DataError(
-            f"x has the shape {array.shape}; reshape it to [rows, columns], "
-            "or for images to [rows, channels, height, width]"
-        )
-    names = numbered(array.shape[1])
-    return columns_table(list(array.T), names) if array.dtype == object else Table(array, names)
-
-
-def target_table(y: Any) -> Table:
-    """Targets, whose labels keep their type: the string "1" stays a string."""
-    if is_frame(y):
-        return frame_table(y, verbatim=range(len(y.columns)))
-    is_series = hasattr(y, "isna")
-    array = _series_array(y) if is_series else as_array(y)
-    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-        raise DataError(f"y has the shape {array.shape}; give [rows] or [rows, targets]")
-    array = array[:, None] if array.ndim == 1 else array
-    names = tuple(f"y{n + 1}" for n in range(array.shape[1])) if array.shape[1] > 1 else ("y",)
-    if array.dtype.kind in "iuf":
-        return Table(array, names, integers=frozenset(() if array.dtype.kind == "f" else names))
-    return columns_table(list(array.T), names, verbatim=range(len(names)))
-
-
-def as_images(array: np.ndarray) -> np.ndarray:
-    """A view as [rows, channels, height, width], from that, channels last, or no channels."""
-    if array.dtype == object or (array.dtype.kind == "f" and not np.isfinite(array).all()):
-        raise DataError("some pixels are not finite numbers; correct or remove those images")
-    if array.ndim == 3:
-        return array[:, None]
-    channels_last = array.shape[3] in CHANNEL_COUNTS and array.shape[1] not in CHANNEL_COUNTS
-    return array.transpose(0, 3, 1, 2) if channels_last else array
-
-
-def is_frame(data: object) -> bool:
-    """Whether this is a data frame, without importing pandas to ask."""
-    return hasattr(data, "columns")
-
-
-def frame_table(frame: Any, verbatim: Collection[int] = ()) -> Table:
-    """A data frame, as in `columns_table`. Column labels that are all numbers are not names."""
-    named = any(isinstance(name, str) for name in frame.columns)
-    names = header_names(list(frame.columns), "") if named else numbered(len(frame.columns))
-    series = [frame[name] for name in frame.columns]
-    declared = [n for n, s in zip(names, series, strict=True) if str(s.dtype) == "category"]
-    table = columns_table([_series_array(one) for one in series], names, verbatim)
-    return replace(table, named=named, declared=frozenset(declared))
-
-
-def _series_array(series: Any) -> np.ndarray:
-    array = as_array(series)
-    if array.dtype == object and hasattr(series, "isna"):
-        return np.where(np.asarray(series.isna()), np.array(None), array)
-    return array
-
-
-def columns_table(
-    columns: Sequence[np.ndarray], names: Sequence[str], verbatim: Collection[int] = ()
-) -> Table:
-    """Columns of any type.
-
-    Text that spells a number or a gap is read as one, except in the columns at `verbatim`.
-    """
-    values = np.empty((len(columns[0]) if columns else 0, len(columns)), order="F")
-    words: dict[str, tuple[Label, ...]] = {}
-    integer_columns = set()
-    for index, (name, column) in enumerate(zip(names, columns, strict=True)):
-        if column.dtype.kind in "iuf":
-            values[:, index], labels, is_integer = column, None, column.dtype.kind != "f"
-        else:
-            values[:, index], labels, is_integer = _parse_column(column, index not in verbatim)
-        if labels is not None:
-            words[name] = labels
-        elif is_integer:
-            integer_columns.add(name)
-    return Table(values, tuple(names), words=words, integers=frozenset(integer_columns))
-
-
-def _parse_column(
-    column: np.ndarray, parse: bool
-) -> tuple[np.ndarray, tuple[Label, ...] | None, bool]:
-    """A column's numbers or label indices, its labels if any, and whether it held integers."""
-    seen: dict[object, int] = {}
-    try:
-        codes = np.array([seen.setdefault(value, len(seen)) for value in column.tolist()], np.intp)
-    except TypeError as error:
-        raise DataError(f"a value must be a string or a number ({error})") from error
-    labels = [_label(value, parse) for value in seen]
-    types = {type(label) for label in labels if label is not None}
-    if types <= {int, float}:
-        return np.array(labels, np.float64)[codes], None, types == {int}
-    if parse and str in types:
-        labels = [None if label is None else label_text(label) for label in labels]
-    distinct = {label: None for label in labels if label is not None}
-    place: dict[Label | None, int] = {label: index for index, label in enumerate(distinct)}
-    return np.array([place.get(one) for one in labels], np.float64)[codes], tuple(distinct), False
-
-
-def _label(value: object, parse: bool) -> Label | None:
-    if value is None:
-        return None
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return None if math.isnan(value) else float(value)
-    if not parse:
-        return str(value)
-    number = to_number(str(value))
-    return str(value).strip() if number is None else _label(number, parse)

@@ -132,7 +132,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._coded(self._model(coefs, intercepts, SOFTMAX), labels)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
+        state: dict[str, Any] = dict(super().__getstate__())
         if binarizer := state.pop("_binarizer", None):
             state["_multilabel"] = binarizer.y_type_.startswith("multilabel")
         return state
@@ -140,8 +140,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_multilabel" in state:
-            multilabel = vars(self).pop("_multilabel")
-            labels = np.eye(len(self.classes_), dtype=int) if multilabel else self.classes_
+            labels = (
+                np.eye(len(self.classes_), dtype=int) if state["_multilabel"] else self.classes_
+            )
             self._binarizer = LabelBinarizer().fit(labels)
 
     def __sklearn_tags__(self) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from accel import __version__
 from accel.errors import AccelError, setting
-from accel.export.coding import coding_of
+from accel.export.coding import LARGEST, coding_of
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
 from accel.graph.net import INPUT, Net, Node
 from accel.models.model import Model
@@ -75,6 +75,10 @@ def _listed(values: Iterable[object], indent: int = 4) -> str:
     return margin + f"\n{margin}".join(lines)
 
 
+def _numbers(values: Iterable[float]) -> str:
+    return ", ".join(repr(float(value)).replace(repr(LARGEST), "DBL_MAX") for value in values)
+
+
 def _heads(net: Net, node: Node, functions: dict[Function, str]) -> list[tuple[int, int, str]]:
     def named(activation: Activation) -> str:
         if activation == SOFTMAX:
@@ -113,7 +117,8 @@ def _template() -> Any:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"text": c_string, "listed": _listed}
+    environment.filters |= {"text": c_string, "listed": _listed, "numbers": _numbers}
+    environment.filters["prefixed"] = lambda text, prefix: prefix + text
     return environment.get_template("model.c.jinja")
 
 

@@ -1,31 +1,45 @@
 """The way from raw numbers into a net, and back to the user's units, as plain tables."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from accel.data import Codec, Column, Target
+from accel.data.preprocessing.columns import WAVES
 from accel.data.values import Label
 from accel.families.series.model import SeriesModel
 from accel.models.model import Model
+
+LARGEST = sys.float_info.max
+NO_LIMITS = (-LARGEST, LARGEST, -LARGEST, LARGEST)
 
 
 @dataclass(frozen=True)
 class Feature:
     """One input of the net, made from the raw input at `source`.
 
-    number: (value - offset) * factor, with `fill` in place of NaN.
-    category: 1 where the value is `offset`.
-    missing: 1 where the value is NaN.
+    The input is first filled in with `fill` if it is NaN. One below `limits[0]` then becomes
+    `limits[2]`, and one above `limits[1]` becomes `limits[3]`.
+
+    number: (value - offset) * factor.
+    log: (asinh((value - pivot) / knee) - offset) * factor.
+    category: 1 where the raw value is `offset`.
+    missing: 1 where the raw value is NaN, or beyond the limits.
+    wave: sin(factor * (the fraction of raw value / knee) + offset), and 0 for NaN.
+    weekday: 1 where the raw value's whole days, modulo 7, are `offset`.
     """
 
     source: int
-    kind: Literal["number", "category", "missing"] = "number"
+    kind: Literal["number", "log", "category", "missing", "wave", "weekday"] = "number"
     offset: float = 0.0
     factor: float = 1.0
     fill: float = 0.0
+    limits: tuple[float, ...] = NO_LIMITS
+    pivot: float = 0.0
+    knee: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,7 @@ class Result:
 
     class: the place, in `labels`, of the largest of as many outputs.
     number: output * factor + offset, plus the raw inputs at the places in `base`, each weighted.
+        With `log` it is the exponential of that. It is kept from `low` to `high`.
     word: that number, rounded to the nearest place in `labels`.
     """
 
@@ -44,6 +59,9 @@ class Result:
     offset: float = 0.0
     factor: float = 1.0
     base: tuple[tuple[int, float], ...] = ()
+    log: bool = False
+    low: float = -LARGEST
+    high: float = LARGEST
 
 
 @dataclass(frozen=True)
@@ -75,14 +93,31 @@ class Coding:
         }
 
 
+def _cycle_features(cycle: str, source: int) -> list[Feature]:
+    if cycle == "weekday":
+        return [Feature(source, "weekday", day) for day in range(7)]
+    period, harmonics = WAVES[cycle]
+    return [
+        Feature(source, "wave", phase, 2 * math.pi * harmonic, knee=period)
+        for phase in (0.0, math.pi / 2)
+        for harmonic in range(1, harmonics + 1)
+    ]
+
+
 def _column_features(column: Column, source: int) -> list[Feature]:
+    limits = column.limits or NO_LIMITS
     if column.kind == "category":
         features = [Feature(source, "category", place) for place in range(len(column.categories))]
     else:
         factor = 0.0 if column.kind == "constant" else 1 / column.scale
-        features = [Feature(source, "number", column.offset, factor, column.fill)]
+        features = [Feature(source, "number", column.offset, factor, column.fill, limits)]
+    if column.log:
+        pivot, knee, offset, scale = column.log
+        features.append(Feature(source, "log", offset, 1 / scale, column.fill, limits, pivot, knee))
+    for cycle in column.cycles:
+        features += _cycle_features(cycle, source)
     if column.indicator:
-        features.append(Feature(source, "missing"))
+        features.append(Feature(source, "missing", limits=limits))
     return features
 
 
@@ -96,7 +131,11 @@ def _result(part: Column | Target, start: int) -> Result:
         return Result(part.name, start, "class", labels)
     words = part.words if isinstance(part, Target) else part.categories
     factor = 0.0 if part.kind == "constant" else part.scale
-    return Result(part.name, start, "word" if words else "number", words, part.offset, factor)
+    result = Result(part.name, start, "word" if words else "number", words, part.offset, factor)
+    if isinstance(part, Column):
+        return result
+    low = -LARGEST if part.low is None else part.low
+    return replace(result, log=part.log, low=low, high=part.high or LARGEST)
 
 
 def _results(parts: tuple[Column, ...] | tuple[Target, ...]) -> tuple[Result, ...]:
@@ -150,10 +189,14 @@ def coding_of(model: Model) -> Coding:
         return Coding(model.net.input_shape, _unnamed(model.net.outputs))
     if codec.image_shape:
         return _images(model, codec)
-    notes = (
+    notes: tuple[str, ...] = (
         "Give a category as its place, from 0, among its labels, or as -1 if it is none of them.",
         "Give a missing value as NaN.",
     )
+    if any(column.kind in ("date", "duration") for column in codec.columns):
+        notes += (
+            "Give a duration in seconds, and a date as seconds since 1970 on the local clock.",
+        )
     results, features = _results(codec.targets or codec.columns), _table_features(codec.columns)
     shape = (len(codec.columns),)
     return Coding(shape, results, features, codec.columns, bool(codec.targets), notes)

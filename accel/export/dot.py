@@ -51,6 +51,8 @@ def _input_names(coding: Coding, count: int) -> list[str]:
             name += f" = {column.categories[int(feature.offset)]}"
         elif feature.kind == "missing":
             name += " is missing"
+        elif feature.kind != "number":
+            name += f" ({feature.kind})"
         names.append(name)
     return names
 

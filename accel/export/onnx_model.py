@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from accel import __version__
+from accel.data.preprocessing.columns import DAY
 from accel.errors import AccelError
-from accel.export.coding import Coding, Result, coding_of
+from accel.export.coding import Coding, Feature, Result, coding_of
 from accel.export.onnx_graph import Graph
 from accel.export.onnx_layers import check_layers, member_output
 from accel.models.model import Model
@@ -20,22 +21,57 @@ MAX_WEIGHTS = 400_000_000
 """A protobuf holds 2 GB."""
 
 
-def _encoded(graph: Graph, coding: Coding) -> str:
-    """[rows, features], from the raw input."""
-    add, features = graph.add, coding.features
+def _asinh(graph: Graph, x: str) -> str:
+    """ONNX Runtime's own takes only float32."""
+    add, size = graph.add, graph.add("Abs", x)
+    root = add("Sqrt", add("Add", add("Mul", x, x), graph.constant(1, np.float64)))
+    return add("Mul", add("Sign", x), add("Log", add("Add", size, root)))
 
-    def column(field: str) -> str:
-        return graph.constant([getattr(feature, field) for feature in features], np.float64)
+
+def _features(graph: Graph, features: list[Feature]) -> str:
+    """[rows, features] in float32, for features of one kind."""
+    add, kind, exact = graph.add, features[0].kind, partial(graph.constant, dtype=np.float64)
+
+    def each(field: str) -> str:
+        return exact([getattr(feature, field) for feature in features])
+
+    def limit(place: int) -> str:
+        return exact([feature.limits[place] for feature in features])
+
+    def floor(value: str, divisor: str) -> str:
+        return add("Floor", add("Div", value, divisor))
 
     raw = graph.take(add("Flatten", "input"), [feature.source for feature in features])
-    missing, offsets = add("IsNaN", raw), column("offset")
-    centred = add("Sub", add("Where", missing, column("fill"), raw), offsets)
-    x = graph.cast(add("Mul", centred, column("factor")), np.float32)
-    for kind in ("category", "missing"):
-        if any(places := [feature.kind == kind for feature in features]):
-            flags = missing if kind == "missing" else add("Equal", raw, offsets)
-            x = add("Where", graph.constant(places, bool), graph.cast(flags, np.float32), x)
-    return x
+    if kind == "category":
+        value = add("Equal", raw, each("offset"))
+    elif kind == "weekday":
+        weeks = add("Mul", floor(raw, exact(7 * DAY)), exact(7))
+        value = add("Equal", add("Sub", floor(raw, exact(DAY)), weeks), each("offset"))
+    elif kind == "missing":
+        far = add("Or", add("Less", raw, limit(0)), add("Greater", raw, limit(1)))
+        value = add("Or", add("IsNaN", raw), far)
+    elif kind == "wave":
+        fraction = add("Sub", add("Div", raw, each("knee")), floor(raw, each("knee")))
+        angle = add("Add", add("Mul", fraction, each("factor")), each("offset"))
+        value = add("Where", add("IsNaN", raw), exact(0), add("Sin", angle))
+    else:
+        value = add("Where", add("IsNaN", raw), each("fill"), raw)
+        value = add("Where", add("Less", raw, limit(0)), limit(2), value)
+        value = add("Where", add("Greater", raw, limit(1)), limit(3), value)
+        if kind == "log":
+            value = _asinh(graph, add("Div", add("Sub", value, each("pivot")), each("knee")))
+        value = add("Mul", add("Sub", value, each("offset")), each("factor"))
+    return graph.cast(value, np.float32)
+
+
+def _encoded(graph: Graph, coding: Coding) -> str:
+    """[rows, features], from the raw input."""
+    kinds = [feature.kind for feature in coding.features]
+    order = np.argsort(kinds, kind="stable")
+    runs = groupby((coding.features[place] for place in order), lambda feature: feature.kind)
+    return graph.take(
+        graph.join([_features(graph, list(run)) for _, run in runs]), np.argsort(order)
+    )
 
 
 def _mean_output(graph: Graph, model: Model, x: str) -> str:
@@ -68,6 +104,10 @@ def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
         weights = exact([[base.get(source, 0.0) for base in bases] for source in sources])
         raw = graph.take(add("Flatten", "input"), sources)
         value = add("Add", value, add("MatMul", raw, weights))
+    if any(logs := [result.log for result in results]):
+        value = add("Where", graph.constant(logs, bool), add("Exp", value), value)
+    value = add("Max", value, exact([result.low for result in results]))
+    value = add("Min", value, exact([result.high for result in results]))
     if results[0].kind == "word":
         value = add("Max", add("Floor", add("Add", value, exact(0.5))), exact(0))
         value = add("Min", value, exact([len(result.labels) - 1 for result in results]))

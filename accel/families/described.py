@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from accel.data import Codec
 from accel.errors import AccelError, setting
 from accel.families.family import Family, require_targets
 from accel.families.feedforward import shifting
-from accel.families.problem import Problem
+from accel.families.problem import Problem, Sources
 from accel.files import PathLike
 from accel.graph.net import INPUT, Net, Node
 from accel.graph.serialisation import read_net, read_toml
@@ -55,6 +57,15 @@ def _same_values(one: Shape, other: Shape) -> bool:
     return prod(one) == prod(other) and 1 in (len(one), len(other))
 
 
+def _fitting_inputs(problem: Problem, inputs: object) -> Problem:
+    """A net that was sized for the table's columns does without the further features."""
+    if problem.codec.image_shape or inputs is None:
+        return problem
+    narrow = problem.codec.narrowed(problem.train)
+    fits = np.prod(np.asarray(inputs, object)) == narrow.input_shape[0]
+    return replace(problem, codec=narrow) if fits else problem
+
+
 @dataclass(frozen=True)
 class OwnNet(Family):
     """A `Net` as it is. Its input must fit the coded data, and its output the targets."""
@@ -62,6 +73,9 @@ class OwnNet(Family):
     net: Net
     loss: Loss | None = None
     shift: int | None = None
+
+    def load(self, sources: Sources, seed: int) -> Problem:
+        return _fitting_inputs(super().load(sources, seed), self.net.input_shape)
 
     def build(self, problem: Problem, **model: Any) -> Model:
         codec, net = problem.codec, self.net
@@ -90,6 +104,9 @@ class Described(Family):
     path: PathLike
     loss: Loss | None = None
     shift: int | None = None
+
+    def load(self, sources: Sources, seed: int) -> Problem:
+        return _fitting_inputs(super().load(sources, seed), read_toml(self.path).get("input"))
 
     def build(self, problem: Problem, **model: Any) -> Model:
         codec, described = problem.codec, read_toml(self.path)

@@ -102,7 +102,7 @@ class FineTuned(Family):
         return self.init.members
 
     def load(self, sources: Sources, seed: int) -> Problem:
-        sources = replace(sources, codec=self.init.codec_or_identity())
+        sources = replace(sources, codec=sources.codec or self.init.codec_or_identity())
         if isinstance(self.init, SeriesModel):
             return Forecaster("mlp", self.init.window).load(sources, seed)
         return super().load(sources, seed)

@@ -15,9 +15,18 @@ from accel.data.options import DEFAULTS
 from accel.errors import AccelError, refuse_unknown_options, setting
 from accel.families.catalogue import MODEL_OPTIONS, ModelChoice, resolve
 from accel.families.family import Family
-from accel.families.problem import TABLE_OPTIONS, ClassWeight, Problem, Sources, training_source
+from accel.families.loading import load
+from accel.families.problem import (
+    TABLE_OPTIONS,
+    ClassWeight,
+    Problem,
+    Sources,
+    resuming,
+    training_source,
+)
 from accel.families.results import Fitted, Scores, refuse_overflow
 from accel.models.model import Model
+from accel.training.checkpoints import Checkpointing
 from accel.training.history import History
 from accel.training.hooks import Hooks, HooksLike, as_hooks
 from accel.training.interrupts import Interrupted
@@ -41,6 +50,11 @@ class _Trained:
     history: History
     rows: Rows
     validation: Rows | None
+
+
+def _numbered(where: Checkpointing, number: int) -> Checkpointing:
+    path = Path(where.path)
+    return replace(where, path=path.with_stem(f"{path.stem}.{number}"))
 
 
 @dataclass
@@ -70,8 +84,7 @@ class _Fitting:
         if where is None:
             return self.hooks
         if len(self.designs) > 1:
-            path, number = Path(where.path), self.designs.index(design) + 1
-            where = replace(where, path=path.with_stem(f"{path.stem}.{number}"))
+            where = _numbered(where, self.designs.index(design) + 1)
         where.check()
         return replace(self.hooks, checkpointing=where)
 
@@ -83,7 +96,10 @@ class _Fitting:
     def train(self, design: Settings) -> _Trained:
         family, recipe = resolve(self.model, self.options | design)
         members, hooks = self._member_settings(design), self._hooks_for(design)
-        recipe = family.recipe(self.problem, self._recipe(recipe, members))
+        recipe = self._recipe(recipe, members)
+        if hooks.checkpointing and hooks.checkpointing.resumes:
+            recipe = recipe.with_defaults(**hooks.checkpointing.saved_settings())
+        recipe = family.recipe(self.problem, recipe)
         restarts = [member["replay"] for member in members]
         model = family.build(self.problem, members=restarts, seed=recipe.seed, backend=self.device)
         rows, validation = self.problem.coded_rows(model)
@@ -226,6 +242,10 @@ def fit(
 
     reading = replace(reading, labelled=family.labelled)
     sources = Sources(train, implied.get("validation", validation), test, reading, class_weight)
+    if where := hooks.checkpointing:
+        first = _numbered(where, 1) if len(grid.combinations("hidden")) > 1 else where
+        if first.resumes:
+            sources = resuming(sources, load(first.path), first.path)
     problem = family.load(sources, recipe.seed)
     fitting = _Fitting(model, options, grid, restarts, problem, device, hooks)
     if kept := _members_to_keep(keep, fitting, family):

@@ -10,12 +10,15 @@ import numpy as np
 
 from accel import data
 from accel.data import Codec, Dataset, ReadOptions, Rows
+from accel.data.arrays import is_frame
 from accel.data.dataset import row_weights
-from accel.data.options import DEFAULTS
-from accel.data.table import is_frame
+from accel.data.options import DEFAULTS, resolve
+from accel.data.preprocessing.roles import settle
+from accel.data.preprocessing.targets import without_far_targets
 from accel.errors import DataError, setting
 from accel.files import is_path
 from accel.models.model import Model
+from accel.training.checkpoints import cannot_resume
 
 TABLE_OPTIONS = frozenset(field.name for field in fields(ReadOptions)) - {"labelled", "weight"}
 """The fields of `ReadOptions` that may be given as plain keywords."""
@@ -31,6 +34,7 @@ class Sources:
 
     validation: may also be a share of the training rows; 0 for none, None for the default.
     codec: the coding of a model that goes on training. Its inputs stay as they are coded.
+    resumes: whether `codec` is a checkpoint's, so that its targets must stay too.
     """
 
     train: Any
@@ -39,6 +43,7 @@ class Sources:
     options: ReadOptions = DEFAULTS
     class_weight: ClassWeight = None
     codec: Codec | None = None
+    resumes: bool = False
 
     @property
     def share(self) -> float | None:
@@ -87,6 +92,29 @@ class Problem:
         return coded(self.train), None if self.validation is None else coded(self.validation)
 
 
+def resuming(sources: Sources, checkpoint: Model, path: object) -> Sources:
+    """A resumed run keeps its preprocessing, whatever the defaults have become."""
+    codec, options = checkpoint.codec, sources.options
+    if codec is None:
+        return sources
+    layout = codec.layout or codec.input_names + codec.target_names
+    numbers = {column.name for column in codec.columns if column.quantity}
+    if codec.columns and (
+        set(resolve(options.ignore, layout, "ignore")) & set(codec.input_names)
+        or set(resolve(options.categorical, layout, "categorical")) & numbers
+        or (
+            options.labelled
+            and options.target
+            and tuple(resolve(options.target, layout, "target")) != codec.target_names
+        )
+    ):
+        raise cannot_resume(str(path), "the columns have other roles")
+    kinds = {"classify" if target.classes else "regress" for target in codec.targets}
+    if options.task and kinds - {options.task}:
+        raise cannot_resume(str(path), f"its {setting('task')} was another")
+    return replace(sources, codec=codec, resumes=True)
+
+
 def report_reading(codec: Codec, notes: Sequence[str]) -> None:
     """Log how the data was understood."""
     for line in (*notes, *codec.describe()):
@@ -112,8 +140,17 @@ def load_problem(sources: Sources, seed: int) -> Problem:
     """Read everything now, so that a bad test file is refused before any training."""
     options, earlier = sources.options, sources.codec
     whole = _dataset(sources.train, options, earlier, training=True)
+    if earlier is None:
+        whole = without_far_targets(settle(whole, options))
+    elif not sources.resumes or earlier.is_robust:
+        whole = without_far_targets(earlier.with_tasks(whole, options))
+    else:
+        whole = earlier.with_tasks(whole, options)
     train, validation = data.split(whole, sources.share, seed) if sources.share else (whole, None)
-    codec = earlier.for_targets(train, options) if earlier else Codec.fit(train, options)
+    if earlier is None:
+        codec = Codec.fit(train, options)
+    else:
+        codec = earlier if sources.resumes else earlier.for_targets(train, options)
     report_reading(codec, whole.notes)
 
     def checked(source: Any) -> Dataset:

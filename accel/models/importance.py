@@ -81,12 +81,12 @@ def importance(
     flat = np.array(rows.x, order="C").reshape(len(rows), -1)
     live = replace(rows, x=flat.reshape(rows.x.shape))
     orders = [random.permutation(len(rows)) for _ in range(check_int("repeats", repeats))]
-    unshuffled, ranked = model.score_batches([model.outputs(live)], rows), []
+    unshuffled, ranked = model.score_batches([(model.outputs(live), rows)]), []
     for name, places in _groups(model, flat.shape[1]).items():
         kept, scores = flat[:, places], []
         for order in orders:
             flat[:, places] = kept[order]
-            scores.append(model.score_batches([model.outputs(live)], rows))
+            scores.append(model.score_batches([(model.outputs(live), rows)]))
         flat[:, places] = kept
         harm = {
             key: float(np.mean([sign * score[key] - sign * unshuffled[key] for score in scores]))

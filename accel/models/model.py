@@ -14,12 +14,11 @@ from accel.backends.cpu import CpuDevice
 from accel.backends.device import Device
 from accel.backends.memory import Memory
 from accel.data import Codec, Dataset, ReadOptions, Rows, Target, read_for
+from accel.data.arrays import is_frame
 from accel.data.options import DEFAULTS
-from accel.data.table import is_frame
 from accel.data.values import listing
 from accel.errors import AccelError, DataError, choose, setting
 from accel.files import PathLike, is_path
-from accel.graph.loader import step_weights
 from accel.graph.net import Net
 from accel.graph.serialisation import can_describe, describe_net, plain, read_net, restored
 from accel.layers.layer import shape_text
@@ -31,7 +30,7 @@ from accel.ops.functions import SOFTMAX
 from accel.randomness import restart_keys
 from accel.validation import check_int
 
-MAX_CONFUSED_CLASSES = 1000
+PART_VALUES = 1 << 22
 
 
 class Model:
@@ -245,17 +244,36 @@ class Model:
         """Each member's outputs, a batch of rows at a time: [members, rows, ..., outputs]."""
         return inference.member_outputs(self.net, self.weights, rows, self.device)
 
-    def outputs(self, x: Any, lengths: Any = None) -> np.ndarray:
-        """The members' mean output, in the net's own numbers: [rows, outputs], or with steps."""
-        rows = self.input_rows(x, lengths)
+    def parts(
+        self, x: Any, y: Any = None, lengths: Any = None, targets: bool = False
+    ) -> Iterator[Rows]:
+        """`rows`, a run at a time, so that a large table is never coded all at once."""
+        x, codec = self.read_if_path(x), self.codec
+        if codec is None or codec.image_shape or self.rows_are_ordered or isinstance(x, Rows):
+            yield self.rows(x, y, lengths=lengths) if targets else self.input_rows(x, lengths)
+            return
+        if not isinstance(x, Dataset):
+            x = Dataset(codec.input_table(x)) if y is None else Dataset.from_arrays(x, y)
+        x = replace(x, inputs=codec.input_table(x), targets=x.targets if targets else None)
+        step = max(1024, PART_VALUES // (codec.input_shape[0] + codec.outputs))
+        for start in range(0, max(len(x), 1), step):
+            yield self.rows(x if len(x) <= step else x.take(slice(start, start + step)))
+
+    def _outputs(self, rows: Rows) -> np.ndarray:
         if not len(rows):
             return np.empty((0, self.net.outputs), np.float32)
         return np.concatenate([batch.mean(axis=0) for batch in self.member_outputs(rows)])
 
+    def outputs(self, x: Any, lengths: Any = None) -> np.ndarray:
+        """The members' mean output, in the net's own numbers: [rows, outputs], or with steps."""
+        return np.concatenate([self._outputs(rows) for rows in self.parts(x, lengths=lengths)])
+
     def predict(self, x: Any, lengths: Any = None) -> np.ndarray:
         """A prediction for each row of an array, a frame or a file, in its labels and units."""
-        outputs = self.outputs(x, lengths)
-        return outputs if self.codec is None else self.codec.decode(outputs)
+        if self.codec is None:
+            return self.outputs(x, lengths)
+        parts = self.parts(x, lengths=lengths)
+        return np.concatenate([self.codec.decode(self._outputs(rows)) for rows in parts])
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """The outputs of the class targets, made to add up to 1 for each."""
@@ -278,15 +296,19 @@ class Model:
         probability of the predicted class.
         """
         parts: list[np.ndarray] = []
-        for batch in self.member_outputs(self.input_rows(x, lengths)):
+        for batch in (
+            b for rows in self.parts(x, lengths=lengths) for b in self.member_outputs(rows)
+        ):
             mean = batch.mean(axis=0)
             deviation = batch.std(axis=0, dtype=np.float64)
             if self.codec is None:
                 parts.append(deviation)
             else:
                 columns = [
-                    deviation[np.arange(len(mean)), run.start + mean[:, run].argmax(axis=1)]
-                    * (abs(target.scale) if target.kind == "number" else 1)
+                    target.predicted(batch[..., run.start]).std(axis=0)
+                    if target.log
+                    else deviation[np.arange(len(mean)), run.start + mean[:, run].argmax(axis=1)]
+                    * abs(target.scale)
                     for target, run in scores.target_runs(self.codec.targets)
                 ]
                 parts.append(columns[0] if len(columns) == 1 else np.stack(columns, axis=1))
@@ -294,7 +316,13 @@ class Model:
 
     def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
         """Named columns with a row for each input row: predictions, then what else is asked."""
-        rows = self.input_rows(x)
+        tables = [self._table(rows, proba, spread) for rows in self.parts(x)]
+        return [
+            (same[0][0], np.concatenate([part for _, part in same]))
+            for same in zip(*tables, strict=True)
+        ]
+
+    def _table(self, rows: Rows, proba: bool, spread: bool) -> list[tuple[str, Any]]:
         outputs = self.outputs(rows)
         codec = self.codec_or_identity()
         names, several = codec.target_names, len(codec.targets) > 1
@@ -327,35 +355,20 @@ class Model:
         """
         if y is None:
             x = self.read([x], targets=True) if is_frame(x) else self.read_if_path(x, targets=True)
-        rows = self.rows(x, y, lengths=lengths)
-        if rows.y is None:
-            raise DataError("there are no targets to score against")
-        return self.score_batches((batch.mean(axis=0) for batch in self.member_outputs(rows)), rows)
+        return self.score_batches(self._batches(self.parts(x, y, lengths, targets=True)))
 
-    def score_batches(self, batches: Iterable[np.ndarray], rows: Rows) -> scores.Score:
-        """`evaluate`, for the mean outputs of the rows in turn. Memory does not grow with them."""
-        assert rows.y is not None
-        net, targets = self.net, self.scored_targets()
-        weights = step_weights(rows, rows.y[0].size // net.outputs)
-        sums, loss, start = scores.TargetScores(targets), 0.0, 0
-        classes = targets[0][0].classes if len(targets) == 1 else ()
-        confusion: Any = 0
-        for outputs in batches:
-            taken = slice(start, start + len(outputs))
-            wanted, start = rows.y[taken].reshape(outputs.shape), taken.stop
-            loss += scores.summed_loss(net.heads, self.loss, outputs, wanted, weights[taken])
-            sums.add(outputs[None], rows, taken)
-            if 0 < len(classes) <= MAX_CONFUSED_CLASSES:
-                lengths = None if rows.lengths is None else rows.lengths[taken]
-                confusion += scores.confusion(*scores.real_steps(outputs, wanted, lengths))
+    def _batches(self, parts: Iterable[Rows]) -> Iterator[tuple[np.ndarray, Rows]]:
+        for rows in parts:
+            if rows.y is None:
+                raise DataError("there are no targets to score against")
+            start = 0
+            for batch in self.member_outputs(rows):
+                yield batch.mean(axis=0), rows.targets_at(slice(start, start + batch.shape[1]))
+                start += batch.shape[1]
 
-        def floats(named: dict[str, np.ndarray]) -> dict[str, float]:
-            return {name: float(values[0]) for name, values in named.items()}
-
-        result: dict[str, Any] = {"rows": len(rows), "loss": loss / len(rows)}
-        result |= floats(sums.overall())
-        if len(targets) > 1:
-            result["targets"] = {name: floats(score) for name, score in sums.each().items()}
-        if isinstance(confusion, np.ndarray):
-            result |= {"classes": list(classes), "confusion": confusion.tolist()}
-        return result
+    def score_batches(self, batches: Iterable[tuple[np.ndarray, Rows]]) -> scores.Score:
+        """`evaluate`, for mean outputs beside their rows. Memory does not grow with them."""
+        evaluation = scores.Evaluation(self.net.heads, self.loss, self.scored_targets())
+        for outputs, rows in batches:
+            evaluation.add(outputs, rows)
+        return evaluation.score()

@@ -12,6 +12,7 @@ from accel.ops.costs import Head, Loss, cost_of, head_losses
 from accel.ops.functions import SOFTMAX
 
 BLOCK_ROWS = 4096
+MAX_CONFUSED_CLASSES = 1000
 
 Score = dict[str, Any]
 """What `Model.evaluate` gives: `rows`, `loss`, and whatever suits the targets."""
@@ -25,7 +26,10 @@ def score_text(score: Score) -> str:
     ]
     if "last_value_rmse" in score:
         parts[-1] += f" (repeating the last value: {score['last_value_rmse']:.5g})"
-    return ", ".join([*parts, f"loss {score['loss']:.4g}"]) + f" on {score['rows']:,} rows"
+    return (
+        ", ".join([*parts, f"loss {score['loss']:.4g}"])
+        + f" on {score.get('scored', score['rows']):,} rows"
+    )
 
 
 def target_runs(targets: tuple[Target, ...]) -> Iterator[tuple[Target, slice]]:
@@ -94,7 +98,7 @@ class TargetScores:
             y, t = outputs[:, :, columns][:, known], wanted[known, columns]
             if target.kind == "number":
                 with np.errstate(over="ignore", invalid="ignore"):
-                    terms = np.square((y[..., 0].astype(np.float64) - t[:, 0]) * target.scale)
+                    terms = np.square(target.predicted(y[..., 0]) - target.in_units(t[:, 0]))
             else:
                 # A label that training never saw has no output of its own, so it is always wrong.
                 terms = (t[np.arange(len(t)), y.argmax(axis=2)] > 0.5) & np.isfinite(y).all(axis=2)
@@ -143,3 +147,45 @@ def confusion(outputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     known, classes = wanted.sum(axis=1) > 0.5, wanted.shape[1]
     pairs = wanted[known].argmax(axis=1) * classes + outputs[known].argmax(axis=1)
     return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+
+class Evaluation:
+    """All that `Model.evaluate` gives, added up a batch at a time."""
+
+    def __init__(
+        self, heads: tuple[Head, ...], loss: Loss, targets: Sequence[tuple[Target, slice]]
+    ) -> None:
+        self._heads, self._loss, self._targets = heads, loss, targets
+        self._scores = TargetScores(targets)
+        self._classes = targets[0][0].classes if len(targets) == 1 else ()
+        self._confusion: Any = 0
+        self._rows, self._scored, self._cost, self._weight = 0, 0, 0.0, 0.0
+
+    def add(self, outputs: np.ndarray, rows: Rows) -> None:
+        """outputs: [rows, outputs] or [rows, steps, outputs]."""
+        assert rows.y is not None
+        wanted = rows.y.reshape(outputs.shape)
+        weights = np.ones((len(rows), outputs.shape[1] if outputs.ndim == 3 else 1))
+        if rows.weight is not None:
+            weights *= rows.weight[:, None]
+        if rows.lengths is not None and outputs.ndim == 3:
+            weights *= np.arange(outputs.shape[1]) < rows.lengths[:, None]
+        self._rows += len(rows)
+        self._scored += int((~np.isnan(wanted).reshape(len(rows), -1).all(axis=1)).sum())
+        self._cost += summed_loss(self._heads, self._loss, outputs, wanted, weights)
+        self._weight += float(weights.sum())
+        self._scores.add(outputs[None], rows, slice(None))
+        if 0 < len(self._classes) <= MAX_CONFUSED_CLASSES:
+            self._confusion += confusion(*real_steps(outputs, wanted, rows.lengths))
+
+    def score(self) -> Score:
+        def floats(named: dict[str, np.ndarray]) -> dict[str, float]:
+            return {name: float(values[0]) for name, values in named.items()}
+
+        score: Score = {"rows": self._rows, "scored": self._scored}
+        score |= {"loss": self._cost / (self._weight or 1), **floats(self._scores.overall())}
+        if len(self._targets) > 1:
+            score["targets"] = {name: floats(one) for name, one in self._scores.each().items()}
+        if isinstance(self._confusion, np.ndarray):
+            score |= {"classes": list(self._classes), "confusion": self._confusion.tolist()}
+        return score

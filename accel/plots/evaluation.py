@@ -59,13 +59,10 @@ def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarra
                 axes.set_title(f"{target.name[:32]}: confusion matrix")
                 _confusion(axes, confusion(outputs[:, run], rows.y[:, run]), labels)
             else:
-                true, predicted = (
-                    a[:, run].astype(float) * target.scale + target.offset
-                    for a in (rows.y, outputs)
-                )
+                true, predicted = target.in_units(rows.y[:, run]), target.predicted(outputs[:, run])
                 axes.set_title(f"{target.name[:32]}: predicted against true")
                 axes.plot(true, predicted, ".", alpha=0.4)
-                axes.axline((target.offset, target.offset), slope=1, color="gray")
+                axes.axline((np.nanmean(true),) * 2, slope=1, color="gray")
                 axes.set(xlabel="true value", ylabel="predicted value")
             if pictured and run.start == 0:
                 _mistakes(panels[-1], rows.x, outputs[:, run], rows.y[:, run], labels)

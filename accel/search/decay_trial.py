@@ -85,7 +85,7 @@ class DecayTrial:
             in_fold = self.job.row_folds() == self.job.variants[variant][1]
             held_out = slice(None) if self.validation else np.flatnonzero(in_fold)
             outputs[held_out] = with_members(model, best).outputs(rows.take(held_out))
-        return {"weight_decay": self.decays[place], **model.score_batches([outputs], rows)}
+        return {"weight_decay": self.decays[place], **model.score_batches([(outputs, rows)])}
 
     def ranking(self, model: Model, found: RestartResults, keep: int) -> list[dict[str, Any]]:
         """The held-out score of each decay that has nets for all its folds, best first."""

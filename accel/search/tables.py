@@ -12,7 +12,8 @@ from accel.data import ReadOptions
 from accel.data.options import DEFAULTS
 from accel.errors import AccelError, refuse_unknown_options, setting
 from accel.families.feedforward import Mlp
-from accel.families.problem import TABLE_OPTIONS, ClassWeight, Sources, training_source
+from accel.families.loading import load
+from accel.families.problem import TABLE_OPTIONS, ClassWeight, Sources, resuming, training_source
 from accel.families.results import Scores
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
@@ -96,6 +97,8 @@ def search_table(
             f"{setting('sweep')} chooses by held-out rows, "
             f"so it cannot go with {setting('validation', 0)}"
         )
+    if checkpointing and checkpointing.resumes:
+        sources = resuming(sources, load(checkpointing.path), checkpointing.path)
     cluster = backend if isinstance(backend, Cluster) else None
     device = CpuDevice() if isinstance(backend, Cluster) else select_device(backend)
     place = cluster or device

@@ -42,6 +42,15 @@ class Checkpointing:
         """Whether there is progress to go on from."""
         return self.resume and os.path.exists(self.path)
 
+    def saved_settings(self) -> dict[str, Any]:
+        """The checkpoint's values for those fields of a recipe whose defaults follow the data."""
+        file = ModelFile.read(self.path)
+        progress = file.metadata.get("progress")
+        identity = progress.get("identity") if isinstance(progress, dict) else None
+        if not isinstance(identity, dict) or f"{STATE}stage" in file.arrays:
+            return {}
+        return {name: identity.get(name) for name in ("epochs", "batch", "lr", "weight_decay")}
+
     def check(self) -> None:
         """Refuse to overwrite progress, and say so if there is none to resume."""
         holds_progress = os.path.isfile(self.path) and os.path.getsize(self.path)

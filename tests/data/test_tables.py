@@ -73,7 +73,6 @@ def test_other_formats_read_as_the_csv(saved, tmp_path, monkeypatch):
         (BODY.replace("1000.25", "oops"), "line 1, column 2.*`header=False`"),
         (CLEAN.replace("1004.25", "-inf"), "line 4, column 'b': infinity"),
         (CLEAN.replace("1004.25,", ""), "line 4: 3 fields"),
-        (CLEAN.replace(".25", " kg"), "line 2, column 'b': '1000 kg'"),
         (CLEAN.replace("ant", '"ant', 1), "line 3.*quotation"),
         (CLEAN + "Total,1,,\n", "line 14.*totals"),
         (CLEAN.replace("a,b", "a,a"), "2 columns named 'a'"),
@@ -186,7 +185,10 @@ def test_options_give_columns_their_roles(saved):
 )
 def test_public_files_read_whole(data_folder, name, shape, outputs):
     codec, rows = fitted(data_folder / name)
-    assert (rows.x.shape, codec.outputs) == (shape, outputs)
+    assert ((len(rows), *codec.narrowed(read(data_folder / name)).input_shape), codec.outputs) == (
+        shape,
+        outputs,
+    )
     assert codec.encode(read_for(codec, [data_folder / name])).fingerprint() == rows.fingerprint()
 
 

@@ -218,3 +218,24 @@ def test_weights_that_are_not_finite_are_refused(tmp_path):
     model.weights[0, 0] = np.nan
     with pytest.raises(AccelError, match="not finite"):
         export(model, tmp_path / "model.c", "c")
+
+
+@pytest.mark.filterwarnings("ignore::accel.data.DataWarning")
+@pytest.mark.parametrize("target", ["decades", "counts"])
+def test_dates_long_tails_and_far_values_are_coded_alike(run_exported, target):
+    pd, random = pytest.importorskip("pandas"), np.random.default_rng(0)
+    seconds = random.integers(-2e7, 5e7, 300).astype(float)
+    raw = np.c_[seconds, random.lognormal(0, 2, 300), random.normal(size=300)]
+    raw[0, 2], raw[1] = 999999, np.nan
+    y = np.exp(2 * raw[:, 2].clip(-3, 3)) if target == "decades" else random.poisson(0.7, 300) * 1.5
+
+    def frame():
+        return pd.DataFrame(
+            {"when": pd.to_datetime(raw[:, 0], unit="s"), "a": raw[:, 1], "b": raw[:, 2]}
+        )
+
+    model = accel.fit(frame(), y, epochs=3, lr=0.05).model
+    when, amount, _ = model.codec.columns
+    assert len(when.cycles) == 3 and amount.log and model.codec.targets[0].low is not None
+    raw[2], raw[3] = (4e9, 1e30, -50), (6e7, -1e9, 4)
+    same(run_exported(model, raw).prediction[:, 0], model.predict(frame()), 1e-4)

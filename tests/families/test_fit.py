@@ -53,6 +53,7 @@ def test_a_net_of_ones_own_gets_the_preprocessing():
     net = Net(3, [Dense(5, "tanh"), Dense(3, "softmax")])
     fitted = accel.fit(X * 1000, np.array(["a", "b", "c"])[Y], model=net, epochs=200)
     assert fitted.model.net is net and fitted.scores.train["accuracy"] > 0.9
+    assert accel.fit(np.exp(3 * X), Y, model=net, epochs=1).model.codec.input_shape == (3,)
     with pytest.raises(AccelError, match="gives 3, and the targets take 2"):
         accel.fit(X, Y % 2, model=net)
 

@@ -32,14 +32,14 @@ def test_units_keep_their_digits_far_from_the_origin(inputs, device):
 
 
 def test_kmeans_is_lloyds_algorithm(monkeypatch):
-    monkeypatch.setattr(centres, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(centres, "CHUNK_VALUES", 1)
     x, weight = normal(601, 11), np.linspace(0, 1, 601, dtype=np.float32)
     peer = KMeans(7, init=x[:7], n_init=1, max_iter=3, tol=0).fit(x, sample_weight=weight)
     same(centres.lloyd(Rows(x, weight=weight), x[:7], 9, 3, EXACT), peer.cluster_centers_)
 
 
 def test_ridge_in_chunks_honours_weights_and_missing_targets(monkeypatch):
-    monkeypatch.setattr(centres, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(centres, "CHUNK_VALUES", 1)
     x, y, weight = normal(601, 3), normal(601, 2, seed=1), np.linspace(0, 2, 601, dtype=np.float32)
     y[::3, 1] = np.nan
     found = fit_outputs(x[:9], np.zeros(9), Rows(x, y, weight), 0.5, EXACT)

@@ -8,27 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from accel.data.arrays import as_array, input_table, is_frame
 from accel.data.dataset import IGNORED, UNUSED_TARGET, Dataset, explain_left_out
 from accel.data.options import DEFAULTS, ReadOptions, Task, resolve
-from accel.data.preprocessing import kinds
-from accel.data.preprocessing.columns import (
-    Column,
-    Target,
-    check_scaling,
-    decode_columns,
-    encode_columns,
-    encode_targets,
-    fit_columns,
-    fit_target,
-)
+from accel.data.preprocessing import column_types, roles
+from accel.data.preprocessing.columns import Column, Purpose, encode_columns, fit_columns
+from accel.data.preprocessing.labels import check_numbers
 from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale
+from accel.data.preprocessing.targets import Target, encode_targets, fit_target
 from accel.data.rows import Rows
-from accel.data.table import Table, as_array, input_table, is_frame, numbered
-from accel.data.values import Label, canonical, counted, listing
+from accel.data.table import Table, numbered
+from accel.data.values import Label, canonical, counted, listing, match_labels
 from accel.errors import DataError, setting
 
 _MAX_LINES = 16
 """The most lines that `describe` spends on each of inputs, unused columns and targets."""
+
+_SINCE_FORMAT_2 = {"limits", "log", "cycles", "pooled", "unit", "day_first", "low", "high"}
+_SINCE_FORMAT_2 |= {"pixel_depth"}
+"""The fields that format 1 lacks. Their defaults give its behaviour."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Codec:
     layout: every column of the training file, in order.
     left_out: the columns that are not used, each with the reason.
     reasons: why each target has its kind.
+    pixel_depth: that of the image files that it was fitted on, as in `Dataset`.
     """
 
     columns: tuple[Column, ...] = ()
@@ -50,6 +49,7 @@ class Codec:
     layout: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
+    pixel_depth: int = 0
 
     def __post_init__(self) -> None:
         if bool(self.columns) == bool(self.image_shape):
@@ -61,22 +61,25 @@ class Codec:
         for names in (self.input_names, self.target_names, self.layout):
             if len(set(names)) < len(names):
                 raise DataError("two columns have the same name; give each its own")
-        check_scaling("the pixels", 0.0, self.pixel_scale)
+        check_numbers("the pixels", self.pixel_scale)
 
     @classmethod
     def fit(cls, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
         """The coding that suits these training rows."""
         if not len(dataset):
             raise DataError("there are no rows to train on; hold out fewer")
+        dataset = roles.settle(dataset, options)
         fitted = _fit_targets(dataset, options)
         targets, reasons = tuple(t for t, _ in fitted), tuple(r for _, r in fitted)
         table = dataset.inputs
         if dataset.images:
-            scale = fit_pixel_scale(table.values)
-            return cls((), targets, table.values.shape[1:], scale, reasons=reasons)
+            scale = fit_pixel_scale(table.values, dataset.pixel_depth)
+            shape, depth = table.values.shape[1:], dataset.pixel_depth
+            return cls((), targets, shape, scale, reasons=reasons, pixel_depth=depth)
         layout = dataset.layout or table.names
         categorical = {*resolve(options.categorical, layout, "categorical"), *table.declared}
-        left_out = _left_out(dataset, options, categorical)
+        left_out = dict.fromkeys(resolve(options.ignore, layout, "ignore"), IGNORED)
+        left_out |= dataset.left_out
         used = [name for name in table.names if name not in left_out]
         if not used:
             why = "; ".join(
@@ -85,7 +88,10 @@ class Codec:
             raise DataError(
                 f"no input column is left ({why}); keep one with {setting('categorical')}"
             )
-        columns = fit_columns(table.select(used), categorical)
+        purpose: Purpose = "predict" if targets else "reconstruct"
+        columns = fit_columns(
+            table.select(used), categorical, "series" if dataset.is_series else purpose
+        )
         return cls(columns, targets, (), 1.0, table.named, layout, left_out, reasons)
 
     @classmethod
@@ -106,29 +112,53 @@ class Codec:
             return cls((), targets, tuple(map(int, input_shape)), pixel_scale)
         return cls(tuple(Column(name) for name in numbered(input_shape[0])), targets)
 
-    def for_targets(self, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
-        """The same inputs, with the targets of new training rows.
+    @property
+    def is_robust(self) -> bool:
+        """False for a coding of format 1, which took every value as it came."""
+        return any(column.limits for column in self.columns) or any(
+            t.low is not None for t in self.targets
+        )
 
-        A target that is known keeps its kind and, if it is a number, its scaling.
-        """
+    def narrowed(self, dataset: Dataset) -> "Codec":
+        """The same with one feature for a column of numbers, and a second only if it has gaps."""
+        gaps = np.isnan(self.input_table(dataset).values).any(axis=0).tolist()
+        columns = [
+            replace(column, log=(), cycles=(), indicator=gap)
+            for column, gap in zip(self.columns, gaps, strict=True)
+        ]
+        return replace(self, columns=tuple(columns))
+
+    def _known_targets(self, table: Table) -> dict[str, Target]:
+        if not table.named and len(table.names) == len(self.targets):
+            return dict(zip(table.names, self.targets, strict=True))
+        return {target.name: target for target in self.targets if target.name in table.position}
+
+    def with_tasks(self, dataset: Dataset, options: ReadOptions = DEFAULTS) -> Dataset:
+        """More training rows, in which the targets that are known keep their tasks."""
+        if dataset.targets is None:
+            return dataset
+        guesses: dict[str, tuple[Task, str]] = {
+            name: ("classify" if target.classes else "regress", "it was so in the earlier model")
+            for name, target in self._known_targets(dataset.targets).items()
+        }
+        if dataset.images and not options.task and not dataset.targets.named:
+            guesses = {}  # every set of images calls its target y
+        return replace(dataset, guesses={**dataset.guesses, **guesses}).with_task(options.task)
+
+    def for_targets(self, dataset: Dataset, options: ReadOptions = DEFAULTS) -> "Codec":
+        """The same inputs, with the targets of new rows. A known number keeps its scaling."""
         if dataset.targets is None or not options.labelled:
             return self
-        names, dataset = dataset.targets.names, dataset.with_task(options.task)
-        known = {target.name: target for target in self.targets}
-        if not dataset.targets.named and len(names) == len(known):  # type: ignore[union-attr]
-            known = dict(zip(names, self.targets, strict=True))
-        targets, reasons = [], []
-        for name in names:
-            old, typed = known.get(name), dataset
-            if old and not dataset.task:
-                task: Task = "classify" if old.kind == "class" else "regress"
-                typed = replace(dataset, task=task, task_reason="it was so in the earlier model")
-            new, reason = fit_target(typed, name)
-            if old and old.kind == new.kind:
-                same = old.kind == "number" or set(map(str, old.classes)) == set(
-                    map(str, new.classes)
+        known, targets, reasons = self._known_targets(dataset.targets), [], []
+        for name in dataset.targets.names:
+            new, reason = fit_target(dataset, name)
+            if (old := known.get(name)) and old.kind == new.kind:
+                places = match_labels(new.classes, old.classes)
+                new = (
+                    old
+                    if sorted(places) == list(range(len(old.classes)))
+                    else replace(new, name=old.name)
                 )
-                new = old if same else replace(new, name=old.name)
             targets.append(new)
             reasons.append(reason)
         return replace(self, targets=tuple(targets), reasons=tuple(reasons))
@@ -196,7 +226,7 @@ class Codec:
         if self.targets and (table := dataset.targets) is not None:
             if set(table.names) != set(self.target_names):
                 table = _match_by_position(table, [self.target_names])
-            y = encode_targets(table, self.targets)
+            y = encode_targets(self.typed_targets(table), self.targets)
         weight = None if dataset.weight is None else dataset.weight.astype(np.float32)
         return Rows(self.encode_inputs(dataset), y, weight)
 
@@ -205,13 +235,46 @@ class Codec:
         if self.image_shape:
             pixels = _pixels(x.inputs) if isinstance(x, Dataset) else as_array(x)
             return encode_pixels(pixels, self.image_shape, self.pixel_scale)
+        return encode_columns(self.input_table(x), self.columns)
+
+    def input_table(self, x: Any) -> Table:
+        """Raw rows as a table of just the model's columns, each in its type."""
         table = x.inputs if isinstance(x, Dataset) else input_table(self._as_rows(x))
         if table.values.ndim > 2:
             width = math.prod(table.values.shape[1:])
             table = Table(table.values.reshape(len(table), width), numbered(width))
         if table.names != self.input_names:
             table = self.name_columns(table).select(self.input_names)
-        return encode_columns(table, self.columns)
+        return self.typed_inputs(table)
+
+    def typed_inputs(self, table: Table) -> Table:
+        """Text is read as what each column held in training, whatever it looks like now."""
+        changes = {}
+        for column in self.columns:
+            if (
+                column.kind == "date"
+                or column.name in table.words
+                or column.name in table.quantities
+            ):
+                if column.quantity is None:
+                    changes[column.name] = column_types.as_labels(
+                        table, column.name, column.categories
+                    )
+                else:
+                    changes[column.name] = column_types.as_quantity(
+                        table, column.name, column.quantity
+                    )
+        return table.changed(changes)
+
+    def typed_targets(self, table: Table) -> Table:
+        """The same for the targets."""
+        changes = {}
+        for target in self.targets:
+            if labels := target.classes or target.words:
+                changes[target.name] = column_types.as_labels(table, target.name, labels)
+            else:
+                changes[target.name] = column_types.as_quantity(table, target.name, target.quantity)
+        return table.changed(changes)
 
     def name_columns(self, table: Table, with_targets: bool = False) -> Table:
         """`table` with its columns called as in training, by name or else by position."""
@@ -240,14 +303,18 @@ class Codec:
         """[rows, outputs] in the user's labels and units: [rows], or [rows, targets] if several."""
         if not self.targets:
             raise DataError("this model has no targets to predict; it reconstructs its inputs")
-        decoded = decode_columns(np.asarray(outputs), self.targets)
+        outputs = np.asarray(outputs)
+        if not (finite := np.isfinite(outputs)).all():
+            row = int(np.argwhere(~finite)[0, 0]) + 1
+            raise DataError(f"row {row} overflows the net; check it for a value that is far out")
+        decoded = _decode(outputs, self.targets)
         return decoded[:, 0] if len(self.targets) == 1 else decoded
 
     def decode_inputs(self, x: np.ndarray) -> np.ndarray:
         """Encoded inputs in the user's units: [rows, columns], or [rows, *image_shape]."""
         x = np.asarray(x)
         if not self.image_shape:
-            return decode_columns(x, self.columns)
+            return _decode(x, self.columns)
         images = x.reshape(-1, *self.image_shape)
         return images if x.dtype == np.uint8 else images * self.pixel_scale
 
@@ -263,19 +330,19 @@ def _fit_targets(dataset: Dataset, options: ReadOptions) -> list[tuple[Target, s
     if dataset.targets is None or not options.labelled:
         return []
     dataset.targets.refuse_infinity()
-    return [fit_target(dataset.with_task(options.task), name) for name in dataset.targets.names]
+    return [fit_target(dataset, name, plain=dataset.is_series) for name in dataset.targets.names]
 
 
-def _left_out(dataset: Dataset, options: ReadOptions, categorical: set[str]) -> dict[str, str]:
-    table = dataset.inputs
-    ignored = resolve(options.ignore, dataset.layout or table.names, "ignore")
-    left_out = dict.fromkeys(ignored, IGNORED) | dict(dataset.left_out)
-    for name in table.words:
-        if name not in left_out and name not in categorical:
-            kinds.refuse_stray_words(table, name)
-            if reason := kinds.identifier_words(table, name):
-                left_out[name] = reason
-    return left_out
+def _decode(array: np.ndarray, parts: Sequence[Column | Target]) -> np.ndarray:
+    """[rows, parts] in the user's labels and units, from a net's inputs or outputs."""
+    ends = np.cumsum([part.size for part in parts])
+    if array.ndim != 2 or array.shape[1] != ends[-1]:
+        raise DataError(f"cannot decode the shape {array.shape}; give [rows, {ends[-1]}]")
+    blocks = np.split(array, ends[:-1], axis=1)
+    decoded = [part.decode(block) for part, block in zip(parts, blocks, strict=True)]
+    if len({values.dtype.kind for values in decoded}) > 1:
+        decoded = [values.astype(object) for values in decoded]
+    return np.stack(decoded, axis=1)
 
 
 def upgrade_reasons(left_out: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -291,7 +358,10 @@ def _as_json(part: Any) -> dict[str, Any]:
 def _from_json(obj: Any, kind: Any) -> dict[str, Any]:
     """The arguments of the dataclass `kind`, all of them: a default would be a wrong scale."""
     expected = kind.__dataclass_fields__
-    if not isinstance(obj, dict) or obj.keys() != expected.keys():
+    if not isinstance(obj, dict) or obj.keys() not in (
+        expected.keys(),
+        expected.keys() - _SINCE_FORMAT_2,
+    ):
         raise ValueError(f"a {kind.__name__.lower()} must have {', '.join(expected)}")
     for key, value in obj.items():
         if isinstance(expected[key].default, tuple) and not isinstance(value, list):
@@ -334,20 +404,29 @@ def _describe_columns(columns: Sequence[Column]) -> list[str]:
 def _reading(column: Column, in_full: bool) -> str:
     text = {
         "number": "numbers",
+        "duration": "durations, in seconds",
+        "date": "dates",
         "word": "words, coded as one number",
         "constant": "constant, so it has no effect",
         "category": "categories",
     }[column.kind]
     if in_full and column.categories:
         text += f" ({listing(column.categories)})"
-    return text + (", some missing" if column.indicator else "")
+    details = {
+        f" in {column.unit}": in_full and column.unit,
+        f", with cycles of the {' and '.join(column.cycles)}": column.cycles,
+        ", with their logarithm": column.log,
+        ", the rare ones pooled": column.pooled,
+        ", some missing or far out" if column.limits else ", some missing": column.indicator,
+    }
+    return text + "".join(detail for detail, applies in details.items() if applies)
 
 
 def _describe_targets(targets: Sequence[Target], reasons: Sequence[str]) -> list[str]:
     """A line for each target, with the task and the reason for it."""
     lines = []
     for index, target in enumerate(targets[:_MAX_LINES]):
-        task = "regress"
+        task = "regress its logarithm" if target.log else "regress"
         if target.kind == "class":
             task = f"classify into {target.size} classes ({listing(target.classes, 10)})"
         because = f", because {reasons[index]}" if index < len(reasons) else ""

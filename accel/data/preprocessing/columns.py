@@ -1,23 +1,42 @@
-"""How one input or target column is fitted, encoded and decoded. Arithmetic is in float64."""
+"""How one input column is fitted, encoded and decoded. Arithmetic is in float64."""
 
 import math
 import warnings
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from accel.data.dataset import Dataset
 from accel.data.options import DataWarning
-from accel.data.preprocessing import kinds
-from accel.data.table import Table, column_title
-from accel.data.values import Label, counted, listing, match_labels, sort_labels
-from accel.errors import DataError, setting
+from accel.data.preprocessing import kinds, scaling
+from accel.data.preprocessing.labels import (
+    check_labels,
+    check_numbers,
+    label_array,
+    label_indices,
+    nearest_word,
+    word_numbers,
+    zeros,
+)
+from accel.data.table import Quantity, Table
+from accel.data.values import Label, counted, sort_labels
+from accel.errors import DataError
 
-MAX_ENCODED_VALUES = 1 << 32
+Purpose = Literal["predict", "reconstruct", "series"]
+"""What the inputs are for. A value that is to be given back cannot be moved or repeated freely."""
+
+DAY = 86_400
+YEAR = 365.2425 * DAY
+WAVES = {"day": (DAY, 4), "year": (YEAR, 2)}
+"""A cycle's period in seconds, and its number of harmonics. Each gives a sine and a cosine."""
+CYCLE_SIZES = {"weekday": 7} | {cycle: 2 * count for cycle, (_, count) in WAVES.items()}
+
 _BLOCK_VALUES = 1 << 20
 """How many values are copied to float64 at a time."""
+_MAX_WARNINGS = 5
+_FAR_DEVIATIONS = 20
+"""Where a model has no limits, a value so many deviations out is still reported."""
 
 
 @dataclass(frozen=True)
@@ -25,296 +44,252 @@ class Column:
     """An input, which takes `size` neighbouring features.
 
     number: (value - offset) / scale, with `fill` in place of a missing value.
+    duration, date: the same, of seconds; for a date, since 1970 on the local clock.
     word: the same, the value being the index into `categories`. Other words are refused.
     constant: 0, whatever the value. `offset` is the value seen in training.
     category: one-hot over `categories`; all zero when missing or unseen.
-    With `indicator`, one more feature follows: 1 where the value is missing, else 0.
+
+    limits: (a, b, c, d). A value below a is far out and is read as c, and one above b as d.
+    log: (pivot, knee, offset, scale) of a second feature, a `scaling.Logarithm`, for a long tail.
+    cycles: a date's further features, from CYCLE_SIZES.
+    indicator: a last feature, which is 1 where the value is missing or far out.
+    pooled: rare categories were left out on purpose, so an unseen one is no surprise.
+    unit, day_first: how the values were written.
     """
 
     name: str
-    kind: Literal["number", "word", "constant", "category"] = "number"
+    kind: Literal["number", "duration", "date", "word", "constant", "category"] = "number"
     categories: tuple[Label, ...] = ()
     offset: float = 0.0
     scale: float = 1.0
     fill: float = 0.0
     indicator: bool = False
+    limits: tuple[float, ...] = ()
+    log: tuple[float, ...] = ()
+    cycles: tuple[str, ...] = ()
+    pooled: bool = False
+    unit: str = ""
+    day_first: bool | None = None
 
     def __post_init__(self) -> None:
-        _check(self.name, self.kind, ("number", "constant"), ("word", "category"), self.categories)
-        check_scaling(self.name, self.offset, self.scale, self.fill)
-        if not isinstance(self.indicator, bool):
-            raise DataError(f"the indicator of {self.name!r} must be true or false")
+        plain = ("number", "duration", "date", "constant")
+        check_labels(self.name, self.kind, plain, ("word", "category"), self.categories)
+        check_numbers(self.name, self.scale, self.offset, self.fill, *self.limits, *self.log)
+        fitting = {len(self.limits), len(self.log)} <= {0, 4} and all(self.log[1::2])
+        if not (isinstance(self.indicator, bool) and fitting and {*self.cycles} <= {*CYCLE_SIZES}):
+            raise DataError(
+                f"the indicator, limits, logarithm or cycles of {self.name!r} are wrong"
+            )
 
     @property
     def size(self) -> int:
         """The features that it takes."""
         width = len(self.categories) if self.kind == "category" else 1
-        return width + 1 if self.indicator else width
+        return (
+            width + bool(self.log) + sum(map(CYCLE_SIZES.__getitem__, self.cycles)) + self.indicator
+        )
 
-    @np.errstate(over="ignore")
-    def encode(self, table: Table, out: np.ndarray) -> None:
-        """Write this column's values to `out`, [rows, size] of zeros, leaving the indicator."""
-        if self.kind == "category":
-            found, unseen = _label_indices(table, self.name, self.categories)
-            if unseen:
-                warnings.warn(f"{unseen}; read as none of these", DataWarning, stacklevel=2)
-            out[found >= 0, found[found >= 0]] = 1
-        elif self.kind != "constant":
-            numbers = _numbers(table, self.name, self.categories)
-            out[:, 0] = (np.nan_to_num(numbers, nan=self.fill) - self.offset) / self.scale
+    @property
+    def quantity(self) -> Quantity | None:
+        """How its text is read, unless it holds labels."""
+        if self.kind == "number" or self.kind == "duration" or self.kind == "date":
+            return Quantity(self.kind, self.unit, self.day_first)
+        return None
+
+    def category_indices(self, table: Table) -> np.ndarray:
+        """[rows]: each one's place among the categories, or -1."""
+        found, unseen = label_indices(table, self.name, self.categories)
+        if unseen and not self.pooled:
+            warnings.warn(f"{unseen}; read as none of these", DataWarning, stacklevel=2)
+        return found
+
+    def encode_extras(self, values: np.ndarray, within: np.ndarray, out: np.ndarray) -> None:
+        """Write the features after the first. `within` is `values`, filled in and limited."""
+        if self.log:
+            pivot, knee, offset, scale = self.log
+            out[:, 0] = (scaling.Logarithm(pivot, knee)(within) - offset) / scale
+        start = len(self.log) // 4
+        for cycle in self.cycles:
+            features = _cycle_features(cycle, values)
+            out[:, start : start + features.shape[1]] = np.nan_to_num(features)
+            start += features.shape[1]
 
     def decode(self, features: np.ndarray) -> np.ndarray:
         """[rows] from [rows, size]. A value that was missing comes back filled in."""
         if self.kind == "category":
-            best = features[:, : len(self.categories)].argmax(axis=1)
-            return _label_array(self.categories)[best]
+            return label_array(self.categories)[features[:, : len(self.categories)].argmax(axis=1)]
         if self.kind == "constant":
             return np.full(len(features), self.offset)
-        return _unscale(features, self, self.categories)
+        numbers = features[:, 0].astype(np.float64) * self.scale + self.offset
+        return nearest_word(numbers, self.categories)
 
 
-@dataclass(frozen=True)
-class Target:
-    """A target, which takes `size` neighbouring outputs.
-
-    class: one-hot over `classes`.
-    number: (value - offset) / scale. If it has `words`, the value is the index into them, and an
-        output is decoded to the nearest word.
-    """
-
-    name: str
-    kind: Literal["class", "number"] = "number"
-    classes: tuple[Label, ...] = ()
-    offset: float = 0.0
-    scale: float = 1.0
-    words: tuple[Label, ...] = ()
-
-    def __post_init__(self) -> None:
-        _check(self.name, self.kind, ("number",), ("class",), self.classes)
-        _check_labels(self.name, self.words)
-        check_scaling(self.name, self.offset, self.scale)
-
-    @property
-    def size(self) -> int:
-        """The outputs that it takes."""
-        return len(self.classes) if self.kind == "class" else 1
-
-    def encode(self, table: Table, out: np.ndarray) -> None:
-        """Write this target to `out`, [rows, size] of zeros, with NaN where it is missing."""
-        if self.kind == "class":
-            found = _known_label_indices(table, self.name, self.classes)
-            out[np.arange(len(table)), found] = 1
-            out[found < 0] = np.nan
-        else:
-            out[:, 0] = (_numbers(table, self.name, self.words) - self.offset) / self.scale
-
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        """[rows] from [rows, size]."""
-        if self.kind == "class":
-            return _label_array(self.classes)[outputs.argmax(axis=1)]
-        return _unscale(outputs, self, self.words)
+def _weekdays(seconds: np.ndarray) -> np.ndarray:
+    """From 0 for a Thursday, as 1 January 1970 was."""
+    return np.floor(seconds / DAY) % 7
 
 
-def check_scaling(name: str, offset: float, scale: float, fill: float = 0.0) -> None:
-    """Refuse a scaling that cannot be applied and undone."""
-    if not (math.isfinite(offset) and math.isfinite(fill) and math.isfinite(scale) and scale):
-        raise DataError(f"{name!r} needs a finite offset and fill, and a finite scale other than 0")
+def _cycle_features(cycle: str, seconds: np.ndarray) -> np.ndarray:
+    if cycle == "weekday":
+        return (_weekdays(seconds)[:, None] == np.arange(7)).astype(np.float64)
+    period, harmonics = WAVES[cycle]
+    angles = (seconds / period % 1)[:, None] * (2 * math.pi * np.arange(1, harmonics + 1))
+    return np.hstack([np.sin(angles), np.cos(angles)])
 
 
-def _check(
-    name: str, kind: str, plain: tuple[str, ...], listed: tuple[str, ...], labels: tuple[Label, ...]
-) -> None:
-    if not isinstance(name, str):
-        raise DataError(f"a column's name must be text, not {name!r}")
-    if kind not in plain + listed:
-        raise DataError(f"{name!r} has the kind {kind!r}; choose from {', '.join(plain + listed)}")
-    if bool(labels) != (kind in listed):
-        raise DataError(f"{name!r} is a {kind} and so takes {'no' if labels else 'some'} labels")
-    _check_labels(name, labels)
+def _cycles(seconds: np.ndarray) -> tuple[str, ...]:
+    """Those that sorted dates go round. A cycle seen in part would mislead about the rest."""
+    span, days = seconds[-1] - seconds[0], np.unique(seconds // DAY)
+    are_daily = len(days) >= 10 and np.median(np.diff(days)) < 28
+    seen = {
+        "day": len(np.unique(seconds % DAY // 3600)) > 2,
+        "weekday": are_daily and len(np.unique(days % 7)) > 1,
+        "year": span > 0.9 * YEAR and len(np.unique(seconds / YEAR % 1 * 12 // 1)) > 3,
+    }
+    return tuple(cycle for cycle in seen if seen[cycle])
 
 
-def _check_labels(name: str, labels: tuple[Label, ...]) -> None:
-    if not all(isinstance(label, Label) for label in labels) or len(set(labels)) < len(labels):
-        raise DataError(f"the labels of {name!r} must be distinct words or numbers")
+def _fit_numbers(table: Table, name: str, purpose: Purpose) -> Column:
+    values = scaling.sorted_values(table.column(name))
+    if not len(values):
+        return Column(name, "constant")
+    kept = values if purpose == "series" else scaling.without_outliers(values)
+    (mean, deviation), gaps = scaling.moments(kept), len(values) < len(table)
+    if not deviation:
+        return Column(name, "constant", (), mean, 1.0, mean, gaps)
+    quantity = table.quantities.get(name, Quantity())
+    column = Column(name, quantity.kind, (), mean, deviation, mean, gaps)
+    column = replace(column, unit=quantity.unit, day_first=quantity.day_first)
+    low, high = float(kept[0]), float(kept[-1])
+    if purpose == "series" or not math.isfinite(8 * (high - low) + abs(mean)):
+        return column
+    if purpose == "reconstruct":  # an outlier must still stand out in the reconstruction's error
+        return replace(column, limits=(low - 2 * (high - low), high + 2 * (high - low)) * 2)
+    limits = low - (high - low), high + (high - low), low, high
+    column = replace(column, limits=limits, indicator=len(kept) < len(table))
+    if quantity.kind == "date":
+        return replace(column, cycles=_cycles(kept))
+    if scaling.has_long_tail(kept):
+        logarithm = scaling.Logarithm.of(kept)
+        return replace(
+            column, log=(logarithm.pivot, logarithm.knee, *scaling.moments(logarithm(kept)))
+        )
+    return column
 
 
-def fit_columns(table: Table, categorical: Collection[str]) -> tuple[Column, ...]:
-    """A coding for every column of `table`."""
+def _fit_categories(table: Table, name: str, declared: bool) -> Column:
+    labels, codes = table.labels(name)
+    kept = kinds.common_labels(np.bincount(codes[codes >= 0]), declared)
+    categories = sort_labels(labels[place] for place in kept)
+    if not categories:
+        return Column(name, "constant")
+    gaps = bool((codes < 0).any())
+    return Column(name, "category", categories, indicator=gaps, pooled=len(kept) < len(labels))
+
+
+def fit_columns(table: Table, categorical: Collection[str], purpose: Purpose) -> tuple[Column, ...]:
+    """A coding for every column of a table whose types are settled."""
     table.refuse_infinity()
-    columns = []
-    for name, (mean, spread, gaps) in zip(table.names, _moments(table.values), strict=True):
-        labels = table.labels(name)[0] if name in table.words or name in categorical else []
-        kinds.refuse_too_many(
-            name, len(labels), f"group them, or leave it out with {setting('ignore')}"
-        )
-        if labels:
-            columns.append(Column(name, "category", sort_labels(labels), indicator=gaps))
-        elif spread:
-            columns.append(Column(name, "number", (), mean, spread, mean, gaps))
-        else:
-            columns.append(Column(name, "constant", (), mean, 1.0, mean, gaps))
-    return tuple(columns)
-
-
-def fit_target(dataset: Dataset, name: str) -> tuple[Target, str]:
-    """A coding for one target, and the reason for its kind."""
-    table = dataset.targets
-    assert table is not None
-    if np.isnan(table.column(name)).all():
-        raise DataError(
-            f"the target, {column_title(name)}, is empty; choose another with {setting('target')}"
-        )
-    task, reason = kinds.guess_task(dataset, name)
-    if task == "regress":
-        numbers = table.numbers(name, f"correct it, or give {setting('task', 'classify')}")
-        mean, spread, _ = next(_moments(numbers[:, None]))
-        return Target(name, "number", offset=mean, scale=spread or 1.0), reason
-    labels = table.labels(name)[0]
-    kinds.refuse_too_many(
-        name, len(labels), f"give {setting('task', 'regress')}, or another {setting('target')}"
+    return tuple(
+        _fit_categories(table, name, name in categorical)
+        if name in table.words or name in categorical or name in table.codes
+        else _fit_numbers(table, name, purpose)
+        for name in table.names
     )
-    if len(labels) < 2:
-        raise DataError(
-            f"the target, {column_title(name)}, has only one class, {labels[0]!r}; "
-            f"add rows of another, or choose another {setting('target')}"
-        )
-    return Target(name, "class", sort_labels(labels)), reason
 
 
-def _moments(values: np.ndarray) -> Iterator[tuple[float, float, bool]]:
-    """Each column's mean, standard deviation (0 if constant), and whether it has some gaps."""
-    step = max(1, _BLOCK_VALUES // len(values))
-    for start in range(0, values.shape[1], step):
-        # One memory order, so that sums round alike however the caller's array is laid out.
-        block = np.array(values[:, start : start + step].T, np.float64, order="C")
-        missing = np.isnan(block)
-        empty = missing.all(axis=1)
-        block[empty] = 0
-        low, high = np.nanmin(block, axis=1), np.nanmax(block, axis=1)
-        middle, half = low / 2 + high / 2, high / 2 - low / 2
-        varies = half > 2 * np.finfo(np.float64).eps * np.abs(middle)
-        # Within -1 to 1, squares neither overflow nor vanish.
-        unit = (block - middle[:, None]) / np.where(varies, half, 1)[:, None]
-        mean = np.where(varies, middle + half * np.nanmean(unit, axis=1), middle)
-        spread = np.where(varies, half * np.nanstd(unit, axis=1), 0.0)
-        gaps = np.logical_and(missing.any(axis=1), ~empty)
-        yield from zip(mean.tolist(), spread.tolist(), gaps.tolist(), strict=True)
+class _FarValues:
+    """Gathers the values that lie far out, and reports each column's first."""
+
+    def __init__(self, table: Table, columns: Sequence[Column]) -> None:
+        self._table, self._columns = table, columns
+        self._counts, self._firsts = np.zeros(len(columns), int), np.zeros(len(columns), int)
+
+    def add(self, far: np.ndarray, start: int) -> None:
+        if far.any():
+            self._firsts = np.where(self._counts, self._firsts, start + far.argmax(axis=0))
+            self._counts += far.sum(axis=0)
+
+    def report(self) -> None:
+        for place in np.flatnonzero(self._counts)[:_MAX_WARNINGS]:
+            column, row = self._columns[place], int(self._firsts[place])
+            value = float(self._table.column(column.name)[row])
+            text = f"{self._table.where(row, column.name)}: {_shown(column, value)} is far out"
+            if column.limits:
+                read = column.limits[2] if value < column.offset else column.limits[3]
+                text += f", so it is read as {_shown(column, read)}"
+            rows = counted(int(self._counts[place]), "such row")
+            warnings.warn(f"{text} ({rows}); check it", DataWarning, stacklevel=2)
 
 
-def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
-    """[rows, features], float32, from a table that has just these columns, in order."""
-    table.refuse_infinity()
-    starts = np.cumsum([0, *(column.size for column in columns)])
-    x = _zeros(len(table), int(starts[-1]))
-    plain = [c.kind == "number" and c.name not in table.words for c in columns]
-    _encode_plain(table, columns, np.flatnonzero(plain), starts, x)
-    for column, start, is_plain in zip(columns, starts, plain, strict=False):
-        if not is_plain:
-            column.encode(table, x[:, start : start + column.size])
-        if column.indicator:
-            x[:, start + column.size - 1] = np.isnan(table.column(column.name))
-    if (overflow := np.isinf(x)).any():
-        row, feature = divmod(int(overflow.argmax()), x.shape[1])
-        name = columns[np.searchsorted(starts, feature, side="right") - 1].name
-        raise DataError(f"{table.where(row, name)}: far beyond the training data; check its units")
-    return x
+def _shown(column: Column, value: float) -> str:
+    if column.kind == "date" and abs(value) < 1e11:
+        return str(np.datetime64(round(value), "s"))
+    return f"{value:g}"
+
+
+def _bounds(column: Column) -> tuple[float, ...]:
+    """Its limits, and the values beyond which it is reported."""
+    if column.limits:
+        return *column.limits, *column.limits[:2]
+    reach = _FAR_DEVIATIONS * abs(column.scale) if column.scale != 1 else math.inf
+    return -math.inf, math.inf, 0, 0, column.offset - reach, column.offset + reach
 
 
 @np.errstate(over="ignore")
-def _encode_plain(
-    table: Table, columns: Sequence[Column], which: np.ndarray, starts: np.ndarray, x: np.ndarray
+def _encode_numbers(
+    table: Table, columns: Sequence[Column], places: np.ndarray, starts: np.ndarray, x: np.ndarray
 ) -> None:
-    """Scale the columns of plain numbers together, which is much faster than one by one."""
-    if not len(which):
-        return
-    offset, scale, fill = np.array(
-        [(columns[i].offset, columns[i].scale, columns[i].fill) for i in which], np.float64
+    """Scale the columns of numbers together, which is much faster than one by one."""
+    offset, scale, fill, low, high, read_low, read_high, *reported = np.array(
+        [(c.offset, c.scale, c.fill, *_bounds(c)) for c in columns], np.float64
     ).T
-    source, place = _slice_if_dense(which), _slice_if_dense(starts[which])
-    step = max(1, _BLOCK_VALUES // len(which))
+    source, first = _slice_if_dense(places), _slice_if_dense(starts)
+    wider = [place for place, column in enumerate(columns) if column.size > 1]
+    far_values, step = _FarValues(table, columns), max(1, _BLOCK_VALUES // len(columns))
     for start in range(0, len(table), step):
         block = table.values[start : start + step, source].astype(np.float64)
-        np.copyto(block, fill, where=np.isnan(block))
-        x[start : start + step, place] = (block - offset) / scale
+        far_values.add((block < reported[0]) | (block > reported[1]), start)
+        within, out = block.copy(), x[start : start + step]
+        odd = [np.isnan(block), block < low, block > high]
+        for where, value in zip(odd, (fill, read_low, read_high), strict=True):
+            np.copyto(within, value, where=where)
+        out[:, first] = (within - offset) / scale
+        for place in wider:
+            column = columns[place]
+            extras = out[:, starts[place] + 1 : starts[place] + column.size]
+            column.encode_extras(block[:, place], within[:, place], extras)
+            if column.indicator:
+                extras[:, -1] = odd[0][:, place] | odd[1][:, place] | odd[2][:, place]
+    far_values.report()
 
 
 def _slice_if_dense(index: np.ndarray) -> np.ndarray | slice:
     return slice(index[0], index[-1] + 1) if index[-1] - index[0] + 1 == len(index) else index
 
 
-def encode_targets(table: Table, targets: Sequence[Target]) -> np.ndarray:
-    """[rows, outputs], float32, NaN where a target is missing."""
+def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
+    """[rows, features], float32, from a table that has just these columns, in their types."""
     table.refuse_infinity()
-    y = _zeros(len(table), sum(target.size for target in targets))
-    for target, out in zip(targets, _blocks(y, targets), strict=True):
-        target.encode(table, out)
-    return y
-
-
-def _zeros(rows: int, width: int) -> np.ndarray:
-    if rows * width > MAX_ENCODED_VALUES:
-        raise DataError(
-            f"{rows:,} rows of {width:,} encoded values pass the limit of {MAX_ENCODED_VALUES:,}; "
-            f"use fewer rows, or {setting('ignore')} the columns with many categories"
+    starts = np.cumsum([0, *(column.size for column in columns)])
+    x = zeros(len(table), int(starts[-1]))
+    if len(places := np.flatnonzero([column.quantity is not None for column in columns])):
+        _encode_numbers(
+            table, [columns[place] for place in places.tolist()], places, starts[places], x
         )
-    return np.zeros((rows, width), np.float32)
-
-
-def _numbers(table: Table, name: str, words: tuple) -> np.ndarray:
-    if not words:
-        return table.numbers(name)
-    found = _known_label_indices(table, name, words)
-    return np.where(found < 0, np.nan, found)
-
-
-def _label_indices(
-    table: Table, name: str, known: Sequence[Label]
-) -> tuple[np.ndarray, str | None]:
-    """Each row's index in `known` (-1 if missing or unseen), and a report of any unseen."""
-    labels, codes = table.labels(name)
-    found = np.array([*match_labels(labels, known), -1])[codes]
-    unseen = np.flatnonzero((found < 0) & (codes >= 0))
-    if not len(unseen):
-        return found, None
-    which = listing(repr(labels[code]) for code in np.unique(codes[unseen]))
-    return found, (
-        f"{table.where(int(unseen[0]), name)}: training never saw {which} "
-        f"({counted(len(unseen), 'row')}), only {listing(known)}"
-    )
-
-
-def _known_label_indices(table: Table, name: str, known: Sequence[Label]) -> np.ndarray:
-    """As `_label_indices`, but an unseen label is refused."""
-    found, unseen = _label_indices(table, name, known)
-    if unseen:
-        raise DataError(f"{unseen}; correct it, or train with such rows")
-    return found
-
-
-def decode_columns(array: np.ndarray, columns: Sequence[Column | Target]) -> np.ndarray:
-    """[rows, columns] in the user's labels and units, from a net's inputs or outputs."""
-    blocks = _blocks(array, columns)
-    decoded = [column.decode(block) for column, block in zip(columns, blocks, strict=True)]
-    if len({values.dtype.kind for values in decoded}) > 1:
-        decoded = [values.astype(object) for values in decoded]
-    return np.stack(decoded, axis=1)
-
-
-def _blocks(array: np.ndarray, parts: Sequence[Column | Target]) -> list[np.ndarray]:
-    """A view of `array` for each column, [rows, its size]."""
-    ends = np.cumsum([part.size for part in parts])
-    if array.ndim != 2 or array.shape[1] != ends[-1]:
-        raise DataError(f"cannot decode the shape {array.shape}; give [rows, {ends[-1]}]")
-    return np.split(array, ends[:-1], axis=1)
-
-
-def _unscale(block: np.ndarray, part: Column | Target, words: tuple[Label, ...]) -> np.ndarray:
-    numbers = block[:, 0].astype(np.float64) * part.scale + part.offset
-    if not words:
-        return numbers
-    nearest = np.clip(np.floor(np.nan_to_num(numbers) + 0.5), 0, len(words) - 1)
-    return _label_array(words)[nearest.astype(np.intp)]
-
-
-def _label_array(labels: tuple[Label, ...]) -> np.ndarray:
-    return np.array(labels, dtype=object if len(set(map(type, labels))) > 1 else None)
+    for column, start in zip(columns, starts, strict=False):
+        if column.kind == "category":
+            found = column.category_indices(table)
+            x[found >= 0, start + found[found >= 0]] = 1
+        elif column.kind == "word":
+            numbers = np.nan_to_num(
+                word_numbers(table, column.name, column.categories), nan=column.fill
+            )
+            x[:, start] = (numbers - column.offset) / column.scale
+        if column.indicator and column.quantity is None:
+            x[:, start + column.size - 1] = np.isnan(table.column(column.name))
+    if x.size and not np.isfinite([x.min(), x.max()]).all():
+        row, feature = divmod(int(np.isfinite(x).argmin()), x.shape[1])
+        name = columns[np.searchsorted(starts, feature, side="right") - 1].name
+        raise DataError(f"{table.where(row, name)}: far beyond the training data; check its units")
+    return x

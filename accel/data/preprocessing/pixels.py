@@ -8,11 +8,31 @@ from accel.data.options import DataWarning
 from accel.errors import DataError
 
 
-def fit_pixel_scale(images: np.ndarray) -> float:
+def full_range(images: np.ndarray) -> float:
+    """The value of white in deep images, from the fewest usual bits that hold their largest."""
+    peak = float(np.abs(images).max(initial=0))
+    return next((float(2**n - 1) for n in (1, 8, 10, 12, 14, 16) if peak <= 2**n - 1), peak)
+
+
+def rescale_files(images: np.ndarray, depth: int, scale: float, trained_depth: int) -> np.ndarray:
+    """The pixels of image files, in the range of those that a model was trained on."""
+    white = 255.0 if depth == 8 else full_range(images)
+    if depth == trained_depth or white == scale:
+        return images
+    return images * np.float32(scale / white)
+
+
+def fit_pixel_scale(images: np.ndarray, file_depth: int = 0) -> float:
     """What pixels are divided by: 255 for bytes and their like, else the largest magnitude."""
-    if images.dtype == np.uint8:
-        return 255.0
     low, high = float(images.min()), float(images.max())
+    if images.dtype == np.uint8:
+        # Pillow keeps only the high byte of deep colour, so 12-bit files come out this dark.
+        return high if file_depth and images.shape[1] == 3 and 0 < high < 64 else 255.0
+    if file_depth:
+        sample = images.reshape(-1)[:: 1 + images.size // 1_000_003]
+        bright = float(np.quantile(np.abs(sample), 0.999))
+        if 0 < 4 * bright < max(-low, high):  # a few hot pixels
+            return bright
     if low >= 0 and 127 < high <= 255:
         return 255.0
     magnitude = max(-low, high)

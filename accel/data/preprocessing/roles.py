@@ -1,24 +1,22 @@
 """Giving a table's columns their roles: input, target, weight or left out."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from accel.data.dataset import IGNORED, UNUSED_TARGET, Dataset, explain_left_out, row_weights
-from accel.data.options import ReadOptions, resolve
-from accel.data.preprocessing import kinds
-from accel.data.preprocessing.codec import Codec
+from accel.data.options import ReadOptions, Task, resolve
+from accel.data.preprocessing import column_types, kinds
 from accel.data.table import Table, column_title
-from accel.data.values import MISSING, canonical, listing, to_number
+from accel.data.values import listing
 from accel.errors import DataError, setting
 
 
 def choose_roles(table: Table, options: ReadOptions) -> tuple[list[str], list[str], dict[str, str]]:
     """The targets, the weight column if any, and the columns left out, from names alone."""
     left_out = dict.fromkeys(resolve(options.ignore, table.names, "ignore"), IGNORED)
-    weights = _weight_column(options, table.names)
+    weights = weight_column(options, table.names)
     left_out |= dict.fromkeys(weights, "the row weights")
     targets = resolve(options.target, table.names, "target")
     if not options.labelled:
@@ -31,18 +29,81 @@ def choose_roles(table: Table, options: ReadOptions) -> tuple[list[str], list[st
     return targets or _default_target(table, left_out), weights, left_out
 
 
+def _settled_inputs(
+    table: Table, inputs: list[str], options: ReadOptions, notes: list[str]
+) -> tuple[Table, dict[str, str]]:
+    """The table with the types of its inputs decided, and the reasons to leave some out."""
+    table = column_types.settle_inputs(table, inputs, options, notes)
+    reasons, codes = {}, set()
+    for name in inputs:
+        if name in table.declared:
+            continue
+        if why := kinds.useless(table, name, alone=len(inputs) == 1):
+            reasons[name] = why
+        elif name in table.integers and kinds.is_called_identifier(name) and not _is_place(name):
+            codes.add(name)
+    return replace(table, codes=frozenset(codes), settled=True), reasons
+
+
+def _is_place(name: str) -> bool:
+    """An `index` or a `row` that recurs is a position, and not a code."""
+    return "id" not in name.lower().replace("idx", "")
+
+
+def _declaring(table: Table, options: ReadOptions, layout: Sequence[str]) -> Table:
+    declared = table.declared | set(resolve(options.categorical, layout, "categorical"))
+    return replace(table, declared=declared, day_first=options.day_first)
+
+
+def settle(dataset: Dataset, options: ReadOptions) -> Dataset:
+    """Decide the types of the columns and the targets' tasks, before any split can change them."""
+    table = dataset.inputs
+    if not (dataset.images or table.settled or dataset.is_series):
+        ignored = dict.fromkeys(resolve(options.ignore, table.names, "ignore"), IGNORED)
+        inputs, notes = [name for name in table.names if name not in ignored], list(dataset.notes)
+        table, reasons = _settled_inputs(
+            _declaring(table, options, table.names), inputs, options, notes
+        )
+        dataset = replace(dataset, inputs=table, left_out=ignored | reasons, notes=notes)
+    dataset = dataset.with_task(options.task)
+    names = dataset.targets.names if dataset.targets is not None and options.labelled else ()
+    return replace(dataset, guesses={name: kinds.guess_task(dataset, name) for name in names})
+
+
+def _settled_targets(
+    table: Table, names: list[str], options: ReadOptions, notes: list[str]
+) -> tuple[Table, dict[str, tuple[Task, str]]]:
+    """The targets as a table of their own, and each one's task."""
+    written = table.as_written(
+        [name for name in names if name in table.declared or options.task == "classify"]
+    )
+    settled = written = written.select(names)
+    for name in names:
+        settled = column_types.settle_target(settled, name, options, notes)
+    asked = Dataset(settled, settled).with_task(options.task)
+    guesses = {name: kinds.guess_task(asked, name) for name in names}
+    for name in names:
+        if guesses[name][0] == "classify":
+            settled = column_types.classes_as_written(written, settled, name)
+    return replace(settled, settled=True, reread=None), guesses
+
+
 def for_training(table: Table, options: ReadOptions, notes: list[str]) -> Dataset:
-    """Kinds are settled here, on the whole table, so that no split of it can change them."""
+    """Types are settled here, on the whole table, so that no split of it can change them."""
     table = _without_empty_tail(table, notes)
-    names = table.names
+    table, names = _declaring(table, options, table.names), table.names
     targets, weights, left_out = choose_roles(table, options)
-    declared = table.declared | set(resolve(options.categorical, names, "categorical"))
-    table = replace(table, declared=declared)
+    weight = read_weights(table, weights[0]) if weights else None
+    y, guesses = _settled_targets(table, targets, options, notes) if targets else (None, {})
     inputs = [name for name in names if name not in left_out and name not in targets]
-    table = _merge_spellings(table, inputs + targets, notes)
-    for name in inputs + targets:
-        kinds.refuse_stray_words(table, name)
-    left_out |= _useless(table, inputs)
+    table, reasons = _settled_inputs(table, inputs, options, notes)
+    first_row = np.isnan(table.values[0])
+    empty = [n for n in inputs if first_row[table.position[n]] and np.isnan(table.column(n)).all()]
+    left_out |= {
+        name: "empty" if name in empty else reasons[name]
+        for name in inputs
+        if name in empty or name in reasons
+    }
     inputs = [name for name in inputs if name not in left_out]
     if not inputs:
         why = listing(f"{name}: {explain_left_out(reason)}" for name, reason in left_out.items())
@@ -51,64 +112,17 @@ def for_training(table: Table, options: ReadOptions, notes: list[str]) -> Datase
             f"{setting('separator')}, {setting('ignore')} and {setting('categorical')}, "
             f"or give {setting('window')} for a series"
         )
-    table = replace(table, declared=declared | set(table.words))
-    dataset = _assemble(table, inputs, targets, weights, notes)
-    return replace(dataset, layout=names, left_out=left_out)
+    x = replace(table.select(inputs), reread=None)
+    for part in filter(None, (x, y)):
+        part.refuse_infinity()
+    return Dataset(x, y, weight, notes=notes, layout=names, left_out=left_out, guesses=guesses)
 
 
-def for_codec(
-    table: Table, codec: Codec, options: ReadOptions, need_targets: bool, notes: list[str]
-) -> Dataset:
-    """The columns that the model was trained on, with its targets if the table has them."""
-    if codec.image_shape:
-        return Dataset(table, notes=notes)
-    table = codec.name_columns(_without_trailing(table, codec), with_targets=True)
-    table.require(codec.input_names + (codec.target_names if need_targets else ()))
-    has_targets = all(name in table.position for name in codec.target_names)
-    targets = list(codec.target_names) if has_targets else []
-    weights = _weight_column(options, codec.layout or table.names)
-    weights = [name for name in weights if name in table.position]
-    return _assemble(table, list(codec.input_names), targets, weights, notes)
-
-
-def header_rule(codec: Codec, first: list[str], decimal: str) -> bool | None:
-    """Whether `first` is a header, from the names and kinds that the model knows."""
-    values = {canonical(str(label)) for column in codec.columns for label in column.categories}
-    values |= {canonical(str(label)) for t in codec.targets for label in t.classes + t.words}
-    filled = [field for field in map(canonical, first) if field not in MISSING]
-    words = [field for field in filled if to_number(field, decimal) is None and field not in values]
-    names = (
-        {canonical(name) for name in (*codec.layout, *codec.input_names)} if codec.named else set()
-    )
-    if names & set(words) or (names and names >= set(filled) and len(filled) > 1):
-        return True
-    if len(words) < len(filled) or not filled:
-        return False
-    return True if any(column.kind == "number" for column in codec.columns) else None
-
-
-def _without_trailing(table: Table, codec: Codec) -> Table:
-    width = len(codec.layout or codec.input_names + codec.target_names)
-    if not table.named and np.isnan(table.values[:, width:]).all():
-        return table.select(table.names[:width])
-    return table
-
-
-def _assemble(
-    table: Table, inputs: list[str], targets: list[str], weights: list[str], notes: list[str]
-) -> Dataset:
-    x, y = table.select(inputs), table.select(targets) if targets else None
-    x.refuse_infinity()
-    if y is not None:
-        y.refuse_infinity()
-    return Dataset(x, y, _weights(table, weights[0]) if weights else None, notes=notes)
-
-
-def _weight_column(options: ReadOptions, names: Sequence[str]) -> list[str]:
+def weight_column(options: ReadOptions, names: Sequence[str]) -> list[str]:
     return [] if options.weight in (None, "") else resolve(str(options.weight), names, "weight")
 
 
-def _weights(table: Table, name: str) -> np.ndarray:
+def read_weights(table: Table, name: str) -> np.ndarray:
     weight = table.numbers(name, "give a weight of 0 or more")
     if (wrong := ~(np.isfinite(weight) & (weight >= 0))).any():
         raise DataError(f"{table.where(int(wrong.argmax()), name)}: give a weight of 0 or more")
@@ -129,45 +143,3 @@ def _default_target(table: Table, left_out: dict[str, str]) -> list[str]:
     if names := [name for name in table.names if name not in left_out]:
         return names[-1:]
     raise DataError(f"{table.origin} has no column left for the target; check {setting('ignore')}")
-
-
-def _useless(table: Table, inputs: list[str]) -> dict[str, str]:
-    alone = len(inputs) == 1
-    reasons = {}
-    for name in inputs:
-        if np.isnan(table.column(name)).all():
-            reasons[name] = "empty"
-        elif name in table.declared:
-            continue
-        elif why := kinds.identifier_words(table, name) or kinds.identifier_numbers(
-            table, name, alone
-        ):
-            reasons[name] = why
-    return reasons
-
-
-def _merge_spellings(table: Table, names: list[str], notes: list[str]) -> Table:
-    """Labels that differ only in case, spacing or a full stop become their commonest spelling.
-
-    In short codes, such as `a` and `A` or `Aa` and `AA`, the case may be the meaning.
-    """
-    for name in (n for n in names if n in table.words and n not in table.declared):
-        labels, column = table.words[name], table.column(name)
-        present = ~np.isnan(column)
-        codes = column[present].astype(np.intp)
-        groups = defaultdict(list)
-        for index in np.argsort(-np.bincount(codes, minlength=len(labels)), kind="stable"):
-            key = canonical(str(labels[index])).removesuffix(".")
-            groups[key if len(key) > 2 or key == "no" else labels[index]].append(index)
-        if merged := [group for group in groups.values() if len(group) > 1]:
-            commonest = np.arange(len(labels))
-            for group in merged:
-                commonest[group] = group[0]
-            values = table.values.copy()
-            values[present, table.position[name]] = commonest[codes]
-            table = replace(table, values=values)
-            pairs = listing((f"{labels[g[1]]!r} as {labels[g[0]]!r}" for g in merged), 3)
-            notes.append(
-                f"{column_title(name)}: read {pairs}; {setting('categorical')} keeps them apart"
-            )
-    return table

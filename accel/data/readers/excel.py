@@ -28,7 +28,7 @@ def read_excel(
         raise DataError(f"cannot read {source} ({error}); save it again, or as CSV") from error
     sheet = _choose_sheet(sheets, source, options.sheet)
     rows = ([_as_text(value) for value in row] for row in sheets[sheet].itertuples(index=False))
-    table, notes = read_rows(enumerate(rows, 1), source, ",", options, rule)
+    table, notes = read_rows(list(enumerate(rows, 1)), source, options, rule)
     if len(sheets) > 1:
         notes.insert(0, f"read the sheet {sheet!r}")
     return table, notes

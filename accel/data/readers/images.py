@@ -1,23 +1,37 @@
 """Image files, and folders of them with one subfolder a class."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from accel.data.arrays import target_table
 from accel.data.dataset import Dataset
+from accel.data.preprocessing.pixels import full_range, rescale_files
 from accel.data.readers.streams import MAX_BYTES
-from accel.data.table import Table, target_table
+from accel.data.table import Table
 from accel.data.values import counted, listing
 from accel.errors import DataError
 
 ENDINGS = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 ENDINGS |= {".pgm", ".ppm", ".pbm"}
+_PARTS = {
+    role: re.compile(rf"(^|[\W_])({words})(_?set|_?data|_?images)?\d*($|[\W_])", re.IGNORECASE)
+    for role, words in {
+        "train": "train|training",
+        "test": "test|testing",
+        "validation": "val|valid|validation|dev|eval",
+    }.items()
+}
+_FILES_AT_ONCE = 256
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -39,8 +53,23 @@ def read_training(folder: Path, labelled: bool, shape: tuple[int, ...] = ()) -> 
     notes += [
         f"{path} is not used" for name, path in parts.items() if name not in ("train", "test")
     ]
-    test = read_like([parts["test"]], shape, labelled) if "test" in parts else None
-    return replace(train, test=test)
+    if "test" not in parts:
+        return train
+    test = read_like([parts["test"]], shape, labelled=False)
+    if (
+        labelled
+        and not (test.targets and {*test.targets.words["y"]} <= {*(labels or ())})
+        and (test.targets is None or len(test.targets.words["y"]) == 1)
+    ):
+        notes.append(f"{parts['test']} has no folders of classes, so it is not scored")
+        return train
+    pixels = rescale_files(
+        test.inputs.values,
+        test.pixel_depth,
+        255 if train.pixel_depth == 8 else full_range(train.inputs.values),
+        train.pixel_depth,
+    )
+    return replace(train, test=replace(test, inputs=Table(pixels), pixel_depth=train.pixel_depth))
 
 
 def read_like(paths: Sequence[Path], shape: tuple[int, ...], labelled: bool) -> Dataset:
@@ -48,7 +77,8 @@ def read_like(paths: Sequence[Path], shape: tuple[int, ...], labelled: bool) -> 
     shape = _picture_shape(shape)
     if paths[0].is_dir():
         parts = _parts(paths[0])
-        files, labels, notes = _list(parts.get("test", parts.get("train", paths[0])), labelled)
+        folder = parts.get("test", parts.get("train", paths[0]))
+        files, labels, notes = _list(folder, labelled)
         return _dataset(files, labels, shape, notes)
     return _dataset(paths, None, shape, [])
 
@@ -60,9 +90,17 @@ def _picture_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _parts(folder: Path) -> dict[str, Path]:
-    parts = {p.name.lower(): p for p in folder.iterdir() if p.is_dir() and not _hidden(p.name)}
-    is_split = "train" in parts and parts.keys() <= {"train", "test", "val", "valid", "validation"}
-    return parts if is_split else {}
+    """The folders of a split, such as Training/ and Testing/, as "train", "test" or their names."""
+    folders = sorted(p for p in folder.iterdir() if p.is_dir() and not _hidden(p.name))
+    roles = [next((r for r, name in _PARTS.items() if name.search(p.name)), None) for p in folders]
+    if roles.count("train") != 1:
+        return {}
+    train = folders[roles.index("train")]
+    has_classes = any(path.is_dir() and not _hidden(path.name) for path in train.iterdir())
+    if None in roles and not (has_classes and len(folders) - roles.count(None) > 1):
+        return {}  # a class of trains, among other vehicles
+    unique = [role if roles.count(role) == 1 else None for role in roles]
+    return {role or path.name: path for role, path in zip(unique, folders, strict=True)}
 
 
 def _hidden(name: str) -> bool:
@@ -118,20 +156,31 @@ def _dataset(
             f"{len(files):,} images of {shape[2]}x{shape[1]} pass the limit of "
             f"{MAX_BYTES:,} bytes; make them smaller"
         )
-    pixels = np.empty((len(files), *shape), np.uint8)
-    for row, path in enumerate(files):
-        pixels[row] = _load(path, shape)
+    pixels, is_deep = np.empty((len(files), *shape), np.uint8), np.zeros(len(files), bool)
+    with ThreadPoolExecutor() as pool:  # Pillow decodes and resizes without Python's lock
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            images = pool.map(partial(_load, shape=shape), files[start : start + _FILES_AT_ONCE])
+            for row, image in enumerate(images, start):
+                is_deep[row] = image.dtype != np.uint8
+                pixels = pixels.astype(np.result_type(pixels, image), copy=False)
+                pixels[row] = image
+    if is_deep.any() and not is_deep.all():
+        pixels[~is_deep] = pixels[~is_deep] * (full_range(pixels[is_deep]) / 255)
     targets = None if labels is None else target_table(labels)
-    return Dataset(Table(pixels), targets, notes=notes, files=tuple(map(str, files)))
+    names, depth = tuple(map(str, files)), 16 if is_deep.any() else 8
+    return Dataset(Table(pixels), targets, notes=notes, files=names, pixel_depth=depth)
 
 
 def _load(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """[channels, height, width]: bytes, or the values of a deeper grey image as float32."""
     from PIL import Image, ImageOps
 
     with _opened(path) as opened:
         image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode[0] in "IF":
+            values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+            resized = np.asarray(Image.fromarray(values).resize((shape[2], shape[1])))
+            return np.broadcast_to(np.clip(resized, values.min(), values.max()), shape)
         if image.has_transparency_data and shape[0] != 4:
             image = Image.alpha_composite(
                 Image.new("RGBA", image.size, "white"), image.convert("RGBA")

@@ -3,9 +3,10 @@
 import io
 from dataclasses import replace
 
+from accel.data.arrays import frame_table
 from accel.data.readers.streams import open_bytes
-from accel.data.table import Table, frame_table
-from accel.errors import DataError, require
+from accel.data.table import Table
+from accel.errors import DataError
 
 ENDINGS = (".parquet", ".pq")
 
@@ -14,7 +15,6 @@ def read_parquet(source: str) -> Table:
     """The file's table. A named index becomes its first columns."""
     import pandas as pd
 
-    require("pyarrow", "tables", f"reading {source}")
     with open_bytes(source) as stream:
         data = io.BytesIO(stream.read())
     try:

@@ -5,7 +5,7 @@ import io
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, cast
 
@@ -40,23 +40,37 @@ def open_bytes(source: str | Path) -> Iterator[IO[bytes]]:
         raise DataError(f"cannot read {source}: {error.strerror or error}") from error
 
 
-@contextmanager
-def open_text(source: str, encoding: str) -> Iterator[IO[str]]:
-    """A source as text, with any line ends."""
-    with open_bytes(source) as stream:
-        try:
-            text = io.TextIOWrapper(stream, encoding)
-        except LookupError as error:
-            raise DataError(
-                f"unknown {setting('encoding')} {encoding!r}; try cp1252 or utf-16"
-            ) from error
-        try:
-            yield text
-        except UnicodeError as error:
-            raise DataError(
-                f"{source_title(source)} is not {encoding.removesuffix('-sig').upper()} text; "
-                f"save it as CSV in UTF-8, or give {setting('encoding')} (such as cp1252 or utf-16)"
-            ) from error
+class TextSource:
+    """A file or a pipe, which can be read from its start more than once."""
+
+    def __init__(self, source: str, encoding: str) -> None:
+        self.title, self.encoding, self._source = source_title(source), encoding, source
+        self._piped = None
+        if not Path(source).is_file():
+            with open_bytes(source) as stream:
+                self._piped = stream.read()
+        self.size = Path(source).stat().st_size if self._piped is None else len(self._piped)
+
+    def binary(self) -> AbstractContextManager[IO[bytes]]:
+        return open_bytes(self._source) if self._piped is None else io.BytesIO(self._piped)
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        """With any line ends."""
+        with self.binary() as stream:
+            try:
+                text = io.TextIOWrapper(stream, self.encoding)
+            except LookupError as error:
+                raise DataError(
+                    f"unknown {setting('encoding')} {self.encoding!r}; try cp1252 or utf-16"
+                ) from error
+            try:
+                yield text
+            except UnicodeError as error:
+                raise DataError(
+                    f"{self.title} is not {self.encoding.removesuffix('-sig').upper()} text; "
+                    f"save it as CSV in UTF-8, or give {setting('encoding')} (such as cp1252)"
+                ) from error
 
 
 def read_promised(stream: IO[bytes], size: int, name: object) -> bytearray:

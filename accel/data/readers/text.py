@@ -3,23 +3,49 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain, compress, islice
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
 from accel.data.options import ReadOptions, as_columns
-from accel.data.table import Table, columns_table, header_names, numbered
-from accel.data.values import MISSING, canonical, counted, to_number
+from accel.data.readers.fields import (
+    MISSING_SPELLINGS,
+    Block,
+    Blocks,
+    Columns,
+    is_filled,
+    read_fields,
+    read_labels,
+    strings,
+)
+from accel.data.readers.streams import TextSource
+from accel.data.table import Change, Table, header_names, numbered
+from accel.data.values import (
+    MISSING,
+    canonical,
+    counted,
+    is_currency,
+    split_unit,
+    to_number,
+    to_quantity,
+)
 from accel.errors import DataError, setting
 
 HEAD_ROWS = 200
-MAX_FIELDS = 1 << 30
-_CHUNK_FIELDS = 1 << 18
+_HEAD_CHARACTERS = 1 << 18
+_HEAD_COLUMNS = 32
+"""The guesses look at no more than this, which keeps a very wide file quick."""
+_BLOCK_BYTES = 1 << 21
+_BLOCK_FIELDS = 1 << 19
+_MAX_ARROW_COLUMNS = 1000
+"""pyarrow's reader sets up each column anew for each block, which a wider file cannot repay."""
 _TOTALS = ("total", "totals", "grand total", "sum")
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_ISO_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d")
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its fields."""
@@ -28,49 +54,183 @@ HeaderRule = Callable[[list[str], str], bool | None]
 """From a first row and the decimal mark, whether that row is a header; None if it cannot tell."""
 
 
+class _Irregular(Exception):
+    """pyarrow's reader cannot take this file. The csv module then reads it, or names the fault."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What the first rows show. The data starts at `first_line`."""
+
+    header: list[str] | None
+    width: int
+    first_line: int
+    decimal: str
+    notes: list[str]
+
+
+def head_lines(source: TextSource) -> list[str]:
+    """The first lines: HEAD_ROWS of them, or fewer if they are very long."""
+    head, size = [], 0
+    with source.text() as stream:
+        for line in islice(stream, HEAD_ROWS):
+            head.append(line)
+            if (size := size + len(line)) > _HEAD_CHARACTERS and len(head) >= 8:
+                break
+    return head
+
+
 def read_text(
-    lines: Iterator[str], name: str, options: ReadOptions, rule: HeaderRule | None
+    source: TextSource, head: list[str], options: ReadOptions, rule: HeaderRule | None
 ) -> tuple[Table, list[str]]:
-    """A table from lines of separated or aligned text, with notes on what was skipped."""
-    head = list(islice(lines, HEAD_ROWS))
+    """A table from separated or aligned text, with notes on what was skipped."""
+    name, separator = source.title, options.delimiter
     if any("\0" in line for line in head[:2]):
         raise DataError(
             f"{name} is not a text table; save it as CSV in UTF-8, or give {setting('encoding')}"
         )
-    separator = options.delimiter
-    if head and (stated := re.fullmatch(r'"?sep=([^"\n])"?\s*', head[0])):
-        separator, head[0] = separator or stated[1], "\n"
-    separator = separator or _guess_separator(head, name)
-    rows = _split_lines(chain(head, lines), separator, name)
-    return read_rows(rows, name, separator, options, rule)
+    stated = head and re.fullmatch(r'"?sep=([^"\n])"?\s*', head[0])
+    separator = separator or (stated[1] if stated else _guess_separator(head, name))
+
+    def rows() -> Iterator[Row]:
+        with source.text() as stream:
+            yield from islice(_split_lines(stream, separator, name), bool(stated), None)
+
+    layout = _layout(rows, len(head), name, separator, options, rule)
+    expected = 2 * source.size * len(head) // sum(map(len, head))
+    is_spaced = separator == " " or any(f'{separator} "' in line for line in head)
+    if separator.isascii() and not is_spaced and layout.width <= _MAX_ARROW_COLUMNS:
+        with suppress(_Irregular):
+            return _table(lambda: _arrow_blocks(source, separator, layout), layout, name, expected)
+    return _table(lambda: _row_blocks(rows(), layout, name), layout, name, expected)
 
 
 def read_rows(
-    rows: Iterable[Row], name: str, separator: str, options: ReadOptions, rule: HeaderRule | None
+    rows: Sequence[Row], name: str, options: ReadOptions, rule: HeaderRule | None
 ) -> tuple[Table, list[str]]:
-    """A table from rows of text fields, with notes on what was skipped."""
-    notes: list[str] = []
-    rows = _filled(rows, notes)
-    head = list(islice(rows, HEAD_ROWS))
-    if not head:
+    """A table from rows of text fields, as a spreadsheet has them."""
+    layout = _layout(lambda: iter(rows), HEAD_ROWS, name, ",", options, rule)
+    return _table(lambda: _row_blocks(rows, layout, name), layout, name, len(rows))
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if "".join(row[1]).strip())
+
+
+def _layout(
+    rows: Callable[[], Iterator[Row]],
+    count: int,
+    name: str,
+    separator: str,
+    options: ReadOptions,
+    rule: HeaderRule | None,
+) -> _Layout:
+    whole, notes = list(islice(_filled(rows()), count)), []
+    if not whole:
         raise DataError(f"{name} is empty; give a file with rows of data")
+    head = [(line, fields[:_HEAD_COLUMNS]) for line, fields in whole]
     decimal = options.decimal or _guess_decimal(head, separator, name)
     if skipped := _title_rows(head, decimal):
         notes.append(f"skipped {counted(skipped, 'line')} above the table: {head[0][1][0][:40]!r}")
-        head = head[skipped:]
-    first = head[0][1]
-    named = _has_header(head, decimal, name, options, rule)
-    if named and len(head) == 1:
+    first = whole[skipped][1]
+    named = _has_header(first, head[skipped:], decimal, name, options, rule)
+    if named and len(head) == skipped + 1:
         raise DataError(
             f"{name} has a header and no rows; give {setting('header', False)} if that line is data"
         )
-    columns, lines = _read_columns(
-        chain(head[1:] if named else head, rows), len(first), decimal, name
+    return _Layout(first if named else None, len(first), head[skipped + named][0], decimal, notes)
+
+
+def _parse_lines(
+    data: bytes, separator: str, layout: _Layout, encoding: str, floats: Sequence[int]
+) -> Columns:
+    """A `Block`, from whole lines that each hold one row."""
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
+
+    names = [str(place) for place in range(layout.width)]
+    types = dict.fromkeys(names, pa.string()) | {names[place]: pa.float64() for place in floats}
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names, encoding=encoding
+            ),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(
+                column_types=types, null_values=MISSING_SPELLINGS, decimal_point=layout.decimal
+            ),
+        )
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        if floats:
+            return _parse_lines(data, separator, layout, encoding, ())
+        raise _Irregular from error
+    if b'"' in data and len(table) != data.count(b"\n") + (not data.endswith(b"\n")):
+        raise _Irregular  # a quoted field holds a line break
+    (batch,) = table.combine_chunks().to_batches()
+    columns, filled = batch.columns, np.zeros(len(batch), bool)
+    for column in columns:
+        filled |= is_filled(column)
+        if filled.all():
+            return Columns(columns, np.arange(len(batch)), len(batch))
+    if floats:  # a float that is missing may have been NA, and then its row is not empty
+        return _parse_lines(data, separator, layout, encoding, ())
+    return Columns(batch.filter(filled).columns, np.flatnonzero(filled), len(batch))
+
+
+def _arrow_blocks(source: TextSource, separator: str, layout: _Layout) -> Iterator[Block]:
+    """The quick way, for a file with one row on each line."""
+    encoding = source.encoding.lower().removesuffix("-sig")
+    with source.binary() as stream:
+        skipped = b"".join(islice(stream, layout.first_line - 1))
+        if "\n".encode(encoding) != b"\n" or skipped.count(b"\r") > skipped.count(b"\r\n"):
+            raise _Irregular
+        while data := stream.read(_BLOCK_BYTES) + stream.readline():
+            yield partial(_parse_lines, data, separator, layout, encoding)
+
+
+def _row_blocks(rows: Iterable[Row], layout: _Layout, name: str) -> Iterator[Block]:
+    width, line = layout.width, layout.first_line
+    data = (row for row in _filled(rows) if row[0] >= layout.first_line)
+    while chunk := list(islice(data, max(16, _BLOCK_FIELDS // width))):
+        fields = [row[1] if len(row[1]) == width else _trim(row, width, name) for row in chunk]
+        flat, count = strings(list(chain.from_iterable(zip(*fields, strict=True)))), len(chunk)
+        lines = np.array([number for number, _ in chunk]) - line
+        arrays = [flat.slice(place * count, count) for place in range(width)]
+        yield partial(_already_parsed, Columns(arrays, lines, int(lines[-1]) + 1))
+        line = chunk[-1][0] + 1
+
+
+def _already_parsed(columns: Columns, floats: Sequence[int]) -> Columns:
+    return columns
+
+
+def _table(blocks: Blocks, layout: _Layout, name: str, expected: int) -> tuple[Table, list[str]]:
+    def reread(places: Sequence[int]) -> list[Change]:
+        return [Change(*column) for column in read_labels(blocks, places).values()]
+
+    fields, header = (
+        read_fields(blocks, layout.decimal, name, layout.first_line, expected),
+        layout.header,
     )
-    names = header_names(first, name) if named else numbered(len(first))
-    table = replace(columns_table(columns, names), named=named, origin=name, lines=lines)
+    names = header_names(header, name) if header else numbered(layout.width)
+    table = Table(
+        fields.values,
+        names,
+        header is not None,
+        {names[place]: labels for place, labels in fields.words.items()},
+        frozenset(names[place] for place in fields.integers),
+        origin=name,
+        lines=fields.lines,
+        decimal=layout.decimal,
+        reread=reread,
+    )
     _refuse_total_row(table)
-    return _tidy(table, first if named else None), notes
+    notes = list(layout.notes)
+    is_one_a_line = not any("\n" in x for labels in fields.words.values() for x in labels[:1000])
+    if is_one_a_line and (empty := int(fields.lines[-1] - fields.lines[0]) + 1 - len(table)):
+        notes.append(f"skipped {counted(empty, 'empty row')}")
+    return _without_trailing(table, header), notes
 
 
 def _split_lines(lines: Iterable[str], separator: str, name: str) -> Iterator[Row]:
@@ -133,10 +293,15 @@ def _guess_decimal(rows: Sequence[Row], separator: str, name: str) -> str:
     votes: Counter[str] = Counter()
     doubt = None
     for line, fields in rows:
-        for field in map(str.strip, fields):
+        for field in fields:
+            if "." not in field and "," not in field:
+                continue
+            field, unit = split_unit(field) or (field.strip(), "")
+            if _EITHER_MARK.fullmatch(field) and is_currency(unit) and "," in field:
+                continue  # money is not written with three decimals
             if _EITHER_MARK.fullmatch(field):
                 doubt = doubt or ((line, field) if "," in field or separator == ";" else None)
-            elif "." in field or "," in field:
+            else:
                 votes.update(m for m in ".," if m in field and to_number(field, m) is not None)
     if doubt and not votes:
         raise DataError(
@@ -164,22 +329,27 @@ def _title_rows(rows: Sequence[Row], decimal: str) -> int:
 
 
 def _has_header(
-    head: Sequence[Row], decimal: str, name: str, options: ReadOptions, rule: HeaderRule | None
+    first: list[str],
+    head: Sequence[Row],
+    decimal: str,
+    name: str,
+    options: ReadOptions,
+    rule: HeaderRule | None,
 ) -> bool:
     if options.header is not None:
         return options.header
-    if rule and (known := rule(head[0][1], decimal)) is not None:
+    if rule and (known := rule(first, decimal)) is not None:
         return known
     settings = (options.target, options.ignore, options.categorical, options.weight)
     mentioned = {canonical(str(one)) for columns in settings for one in as_columns(columns)}
-    return _guess_header(head, decimal, mentioned, name)
-
-
-def _guess_header(rows: Sequence[Row], decimal: str, names: Collection[str], name: str) -> bool:
-    """Whether the first row names the columns. `names` are those that the user mentioned."""
-    line, first = rows[0]
-    if any(canonical(field) in names and to_number(field) is None for field in first):
+    if any(canonical(field) in mentioned and to_number(field) is None for field in first):
         return True
+    return _guess_header(head, decimal, name)
+
+
+def _guess_header(rows: Sequence[Row], decimal: str, name: str) -> bool:
+    """Whether the first row names the columns."""
+    line, first = rows[0]
     votes = [
         _vote(field, [fields[i] for _, fields in rows[1:] if i < len(fields)], decimal)
         for i, field in enumerate(first)
@@ -206,39 +376,15 @@ def _vote(field: str, below: list[str], decimal: str) -> str:
         return ""
     if to_number(field, decimal) is not None or canonical(field) in below:
         return "value"
-    if 2 * sum(to_number(text, decimal) is not None for text in below) > len(below):
-        return "name"
+    if 2 * sum(_is_measurement(text, decimal) for text in below) > len(below):
+        # A name may look like a quantity, as `3d` does, but not above plain numbers.
+        has_plain = any(to_number(text, decimal) is not None for text in below)
+        return "value" if _is_measurement(field, decimal) and not has_plain else "name"
     return "new word" if len(set(below)) < len(below) else ""
 
 
-def _filled(rows: Iterable[Row], notes: list[str]) -> Iterator[Row]:
-    """The rows that hold something. Empty ones between them are counted in `notes`."""
-    inside, pending = 0, None
-    for row in rows:
-        if "".join(row[1]).strip():
-            inside, pending = inside + (pending or 0), 0
-            yield row
-        elif pending is not None:
-            pending += 1
-    if inside:
-        notes.append(f"skipped {counted(inside, 'empty row')}")
-
-
-def _read_columns(
-    rows: Iterator[Row], width: int, decimal: str, name: str
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """Columns and line numbers. Text becomes numbers a chunk at a time, which bounds memory."""
-    parts: list[list[np.ndarray]] = [[] for _ in range(width)]
-    lines = []
-    step = max(64, _CHUNK_FIELDS // width)
-    while chunk := list(islice(rows, step)):
-        lines.append(np.array([line for line, _ in chunk]))
-        if len(lines) * step * width > MAX_FIELDS:
-            raise DataError(f"{name} passes the limit of {MAX_FIELDS:,} fields; use fewer rows")
-        fields = [row[1] if len(row[1]) == width else _trim(row, width, name) for row in chunk]
-        for part, column in zip(parts, zip(*fields, strict=True), strict=True):
-            part.append(_parse(column, decimal))
-    return [np.concatenate(parts.pop(0)) for _ in range(width)], np.concatenate(lines)
+def _is_measurement(text: str, decimal: str) -> bool:
+    return to_quantity(text, decimal) is not None or bool(_ISO_DATE.match(text))
 
 
 def _trim(row: Row, width: int, name: str) -> list[str]:
@@ -251,18 +397,6 @@ def _trim(row: Row, width: int, name: str) -> list[str]:
     )
 
 
-def _parse(fields: Sequence[str], decimal: str) -> np.ndarray:
-    """float64 if every field is a number or missing, else objects."""
-    if decimal == "." and "_" not in "".join(fields):
-        with suppress(ValueError):
-            return np.array(fields, np.float64)
-    numbers = {field: to_number(field, decimal) for field in set(fields)}
-    if None not in numbers.values():
-        return np.array([numbers[field] for field in fields], np.float64)
-    parsed = {field: field if number is None else number for field, number in numbers.items()}
-    return np.array([parsed[field] for field in fields], object)
-
-
 def _refuse_total_row(table: Table) -> None:
     name, row = table.names[0], len(table) - 1
     if row and name in table.words and not np.isnan(code := table.column(name)[row]):
@@ -271,11 +405,9 @@ def _refuse_total_row(table: Table) -> None:
             raise DataError(f"{table.where(row, name)}: this is a row of totals; remove it")
 
 
-def _tidy(table: Table, header: list[str] | None) -> Table:
-    """Marks the columns of whole numbers, and drops those that trailing separators made."""
+def _without_trailing(table: Table, header: list[str] | None) -> Table:
+    """Drops the columns that separators at the ends of the lines made."""
     values = table.values
-    is_integer = [not (column % 1 > 0).any() for column in map(np.nan_to_num, values.T)]
-    table = replace(table, integers=frozenset(compress(table.names, is_integer)))
     width = len(table.names)
     while (
         header

@@ -43,7 +43,9 @@ def _ranged(codec: Codec, train: Dataset, always: bool) -> Codec:
             values = values[~np.isnan(values)]
             if len(values) > 2 and not always:
                 return codec
-            column = replace(column, offset=float(values[0]), scale=float(values[-1] - values[0]))
+            column = replace(
+                column, offset=float(values[0]), scale=float(values[-1] - values[0]), limits=()
+            )
         columns.append(column)
     return replace(codec, columns=tuple(columns))
 

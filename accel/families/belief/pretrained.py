@@ -112,7 +112,13 @@ class Pretrained(Family):
             )
         # Its weights suit its own scaling.
         return replace(
-            problem, codec=replace(ours, columns=theirs.columns, pixel_scale=theirs.pixel_scale)
+            problem,
+            codec=replace(
+                ours,
+                columns=theirs.columns,
+                pixel_scale=theirs.pixel_scale,
+                pixel_depth=theirs.pixel_depth,
+            ),
         )
 
     def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:

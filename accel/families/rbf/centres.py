@@ -22,7 +22,11 @@ KMEANS_WORK = 4e10
 MIN_ROUNDS, MAX_ROUNDS = 4, 50
 MIN_A_CLASS = 4
 """With fewer centres for each class than this, the classes are clustered together."""
-CHUNK_CELLS, CACHED_CELLS = 1 << 21, 1 << 17
+CHUNK_VALUES, CACHED_VALUES = 1 << 21, 1 << 17
+MIN_CLUSTER_ROWS = 3
+"""A centre of fewer rows would give them away to whoever has the model file."""
+MIN_PRIVATE_ROWS = 30
+POOLED_WORK = 2e8
 WIDTH_RULES = ("auto", "nearest", "textbook")
 
 
@@ -56,7 +60,7 @@ def distinct_rows(x: np.ndarray, order: np.ndarray, most: int) -> np.ndarray:
 def radial_plan(inputs: int, size: int, rows: int, device: Device) -> tuple[Plan, Centres]:
     """The arrays that take a chunk of `rows` through one set of centres."""
     net = Net(inputs, [Rbf(size)])
-    chunk = CHUNK_CELLS * (8 if device.is_gpu else 1) // max(inputs, size)
+    chunk = CHUNK_VALUES * (8 if device.is_gpu else 1) // max(inputs, size)
     plan = Plan(net, Memory(device).array(1, net.size), min(rows, max(256, min(chunk, 16384))))
     parts = [plan.weights.part(s.start, *s.parameter.shape) for s in net.slots.values()]
     return plan, Centres.beside(*parts)
@@ -69,7 +73,7 @@ def lloyd(rows: Rows, start: np.ndarray, room: int, rounds: int, device: Device)
     """
     count, inputs = start.shape
     # A chunk is gone over three times, so on a CPU it should stay in the cache.
-    chunk = len(rows) if device.is_gpu else max(256, CACHED_CELLS // max(inputs, room))
+    chunk = len(rows) if device.is_gpu else max(256, CACHED_VALUES // max(inputs, room))
     plan, centres = radial_plan(inputs, room, min(len(rows), chunk), device)
     loader = BatchLoader(plan, Rows(rows.x, weight=rows.weight))
     labels, sums = plan.memory.tensor(1, 1, 1, plan.rows), plan.memory.array(1, room, inputs + 1)
@@ -109,16 +113,51 @@ def kmeans_effort(
     return taken, int(np.clip(KMEANS_WORK // work, MIN_ROUNDS, MAX_ROUNDS))
 
 
+def _nearest(x: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return (np.square(points).sum(axis=1) - 2 * x @ points.T).argmin(axis=1)
+
+
+def _without_small(x: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centres that are nearest to enough rows, once the others have gone; and each row's."""
+    nearest = _nearest(x, points)
+    kept = np.ones(len(points), bool)
+    while kept.sum() > 1:
+        counts = np.where(kept, np.bincount(nearest, minlength=len(points)), len(x))
+        if counts.min() >= MIN_CLUSTER_ROWS:
+            break
+        kept[gone := counts.argmin()] = False
+        nearest[nearest == gone] = np.flatnonzero(kept)[_nearest(x[nearest == gone], points[kept])]
+    return points[kept], (np.cumsum(kept) - 1)[nearest]
+
+
+def _means_of_enough_rows(x: np.ndarray, points: np.ndarray) -> np.ndarray:
+    points, nearest = _without_small(x, points)
+    means = [x[nearest == place].mean(axis=0) for place in range(len(points))]
+    return np.array(means)[: len(x) // MIN_CLUSTER_ROWS]
+
+
 def kmeans(
-    rows: Rows, groups: np.ndarray, order: np.ndarray, starts: np.ndarray, device: Device
+    rows: Rows,
+    groups: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    device: Device,
+    private: bool,
 ) -> np.ndarray:
-    """[starts, inputs]: each group's first rows in `order`, clustered from its rows in `starts`."""
+    """[centres, inputs]: each group's first rows in `order`, clustered from its rows in `starts`.
+
+    private: merge each cluster of under MIN_CLUSTER_ROWS into its neighbours.
+    """
     room = int(np.bincount(groups[starts]).max())
     taken, rounds = kmeans_effort(rows, groups, order, starts)
-    points = flat_values(rows.x[starts])
+    parts = []
     for group, places in taken.items():
-        own = groups[starts] == group
-        points[own] = lloyd(rows.take(places), points[own], room, rounds, device)
+        some, start = rows.take(places), flat_values(rows.x[starts[groups[starts] == group]])
+        points = lloyd(some, start, room, rounds, device)
+        parts.append(_means_of_enough_rows(flat_values(some.x), points) if private else points)
+    points = np.vstack(parts)
+    if private and len(order) * points.size < POOLED_WORK:  # the classes' clusters overlap
+        return _without_small(flat_values(rows.x[order]), points)[0]
     return points
 
 
@@ -126,7 +165,7 @@ def _spacing(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """[size] each: a centre's least, mean and greatest distance to the others."""
     points = points - points.mean(axis=0, dtype=np.float64)
     squares, parts = np.einsum("ci,ci->c", points, points), []
-    step = max(1, CHUNK_CELLS // len(points))
+    step = max(1, CHUNK_VALUES // len(points))
     for start in range(0, len(points), step):
         some = slice(start, start + step)
         gaps = np.sqrt(np.maximum(squares[some, None] + squares - 2 * points[some] @ points.T, 0))

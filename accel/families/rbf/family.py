@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -160,11 +160,17 @@ class RbfNet(Family):
             )
         if self.centres == "random":
             return flat_values(rows.x[starts])
-        return placing.kmeans(rows, groups, order, starts, model.device)
+        private = self.hidden is None and len(order) >= placing.MIN_PRIVATE_ROWS
+        return placing.kmeans(rows, groups, order, starts, model.device, private)
 
     def _place(self, model: Model, rows: Rows) -> None:
-        for member, key in enumerate(model.keys.tolist()):
-            points = self._points(model, rows, key)
+        each = [self._points(model, rows, key) for key in model.keys.tolist()]
+        if (size := min(map(len, each))) < model.net.shapes["rbf"][0]:
+            first, *others = model.net.nodes.values()
+            model.net = Net(model.net.input_shape, [replace(first, layer=Rbf(size)), *others])
+            model.weights = model.net.starting_weights(model.keys)
+        for member, points in enumerate(each):
+            points = points[np.linspace(0, len(points) - 1, size).round().astype(int)]
             widths: Any = self.width
             if isinstance(widths, str):
                 widths = placing.widths(points, widths, flat_values(sampled(rows).x))

@@ -172,9 +172,9 @@ class SeriesModel(Model):
             for name, column, unit in zip(self.names, self.shown, units, strict=True)
         ]
 
-    def score_batches(self, batches: Iterable[np.ndarray], rows: Rows) -> scores.Score:
+    def score_batches(self, batches: Iterable[tuple[np.ndarray, Rows]]) -> scores.Score:
+        ((outputs, rows),) = batches
         assert rows.y is not None
-        outputs = np.concatenate(list(batches))
 
         def rmse(errors: np.ndarray) -> float:
             return float(np.sqrt(np.mean(self._in_units(errors * self.changes, shift=False) ** 2)))
@@ -192,13 +192,13 @@ class SeriesModel(Model):
         rows = self.rows(x, y)
         outputs = self.outputs(rows)
         if isinstance(x, Rows):
-            return self.score_batches([outputs], rows)
+            return self.score_batches([(outputs, rows)])
         values = self._values(x, 1)
         trained = windows.marked(values, self.window, self.marks)
         validated = windows.marked(values, self.window, self.validation_marks) & ~trained
         parts = {"trained": trained, "validation": validated, "new": ~(trained | validated)}
         found = {
-            k: self.score_batches([outputs[v]], rows.take(v)) for k, v in parts.items() if v.any()
+            k: self.score_batches([(outputs[v], rows.take(v))]) for k, v in parts.items() if v.any()
         }
         main = found.pop("new", None) or next(reversed(found.values()))
         return main | found | {"new_rows": int(parts["new"].sum())}

@@ -1,0 +1,178 @@
+"""How one target is fitted, encoded and decoded. Arithmetic is in float64."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from accel.data.dataset import Dataset
+from accel.data.options import DataWarning
+from accel.data.preprocessing import kinds, scaling
+from accel.data.preprocessing.labels import (
+    check_labels,
+    check_numbers,
+    known_label_indices,
+    label_array,
+    label_indices,
+    nearest_word,
+    word_numbers,
+    zeros,
+)
+from accel.data.table import Change, Quantity, Table, column_title
+from accel.data.values import Label, counted, sort_labels, to_number
+from accel.errors import DataError, setting
+
+
+@dataclass(frozen=True)
+class Target:
+    """A target, which takes `size` neighbouring outputs.
+
+    class: one-hot over `classes`.
+    number: (value - offset) / scale or, with `log`, (ln value - offset) / scale. Predictions are
+        kept from `low` to `high`, where those are given. If it has `words`, the value is the index
+        into them, and an output is decoded to the nearest word.
+    unit: what may be written beside the number; "duration" if it is one, in seconds.
+    """
+
+    name: str
+    kind: Literal["class", "number"] = "number"
+    classes: tuple[Label, ...] = ()
+    offset: float = 0.0
+    scale: float = 1.0
+    words: tuple[Label, ...] = ()
+    log: bool = False
+    low: float | None = None
+    high: float | None = None
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        check_labels(self.name, self.kind, ("number",), ("class",), self.classes)
+        check_labels(self.name, "word", (), ("word",), self.words or ("",))
+        check_numbers(self.name, self.scale, self.offset, self.low or 0, self.high or 0)
+
+    @property
+    def size(self) -> int:
+        """The outputs that it takes."""
+        return len(self.classes) if self.kind == "class" else 1
+
+    @property
+    def quantity(self) -> Quantity:
+        return Quantity("duration") if self.unit == "duration" else Quantity(unit=self.unit)
+
+    def encode(self, table: Table, out: np.ndarray) -> None:
+        """Write this target to `out`, [rows, size] of zeros, with NaN where it is missing."""
+        if self.kind == "class":
+            self._encode_classes(table, out)
+            return
+        numbers = word_numbers(table, self.name, self.words)
+        if self.log:  # new rows may hold a zero, which is then scored as the least prediction
+            numbers = np.log(np.maximum(numbers, self.low or math.ulp(0)))
+        out[:, 0] = (numbers - self.offset) / self.scale
+
+    def _encode_classes(self, table: Table, out: np.ndarray) -> None:
+        """A number that training never saw, such as a rare grade, has no output and is wrong."""
+        are_numbers = all(to_number(str(label)) is not None for label in self.classes)
+        if are_numbers and len(self.classes) > 2:
+            found, unseen = label_indices(table, self.name, self.classes)
+            if unseen and not (found >= 0).any():
+                raise DataError(f"{unseen}; correct it, or train with such rows")
+            if unseen:
+                warnings.warn(f"{unseen}; scored as wrong", DataWarning, stacklevel=2)
+        else:
+            found = known_label_indices(table, self.name, self.classes)
+        out[np.flatnonzero(found >= 0), found[found >= 0]] = 1
+        out[np.isnan(table.column(self.name))] = np.nan
+
+    def in_units(self, coded: np.ndarray) -> np.ndarray:
+        """Numbers from their coded form."""
+        numbers = coded.astype(np.float64) * self.scale + self.offset
+        return np.exp(np.minimum(numbers, 700)) if self.log else numbers
+
+    def predicted(self, outputs: np.ndarray) -> np.ndarray:
+        """`in_units`, within the limits of a prediction."""
+        low, high = -math.inf if self.low is None else self.low, self.high or math.inf
+        return np.clip(self.in_units(outputs), low, high)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """[rows] from [rows, size]."""
+        if self.kind == "class":
+            return label_array(self.classes)[outputs.argmax(axis=1)]
+        return nearest_word(self.predicted(outputs[:, 0]), self.words)
+
+
+def _number_target(table: Table, name: str, plain: bool) -> Target:
+    remedy = f"correct it, or give {setting('task', 'classify')}"
+    values = scaling.sorted_values(table.numbers(name, remedy))
+    quantity = table.quantities.get(name, Quantity())
+    target = Target(name, unit="duration" if quantity.kind == "duration" else quantity.unit)
+    if not plain and scaling.suits_logarithm(values):
+        # An exponential runs away quickly, so predictions stay within a decade of what was seen.
+        target = replace(target, log=True, low=values[0] / 10, high=values[-1] * 10)
+        values = np.log(values)
+    elif not plain and scaling.piles_up_at_zero(values):
+        target = replace(target, low=0.0)
+    mean, deviation = scaling.moments(values)
+    return replace(target, offset=mean, scale=deviation or 1.0)
+
+
+def fit_target(dataset: Dataset, name: str, plain: bool = False) -> tuple[Target, str]:
+    """A coding for one target, and the reason for its kind. A `plain` one is only standardised."""
+    table = dataset.targets
+    assert table is not None
+    if np.isnan(table.column(name)).all():
+        raise DataError(
+            f"the target, {column_title(name)}, is empty; choose another with {setting('target')}"
+        )
+    task, reason = kinds.guess_task(dataset, name)
+    if task == "regress":
+        return _number_target(table, name, plain), reason
+    labels, codes = table.labels(name)
+    remedy = f"give {setting('task', 'regress')}, or another {setting('target')}"
+    if len(labels) > kinds.MAX_CATEGORIES:
+        raise DataError(
+            f"{column_title(name)} has {len(labels):,} different values, and the limit is "
+            f"{kinds.MAX_CATEGORIES:,}; {remedy}"
+        )
+    if len(labels) == (codes >= 0).sum() > 20 and table.origin and not dataset.task:
+        raise DataError(f"the target, {column_title(name)}, differs in every row; {remedy}")
+    if len(labels) < 2:
+        raise DataError(
+            f"the target, {column_title(name)}, has only one class, {labels[0]!r}; "
+            f"add rows of another, or choose another {setting('target')}"
+        )
+    return Target(name, "class", sort_labels(labels)), reason
+
+
+def without_far_targets(dataset: Dataset) -> Dataset:
+    """Training rows in which a target that is far out, such as 999999, counts as missing."""
+    table, changes = dataset.targets, {}
+    for name in table.names if table else ():
+        assert table is not None
+        if name in table.words or kinds.guess_task(dataset, name)[0] != "regress":
+            continue
+        column = table.column(name).astype(np.float64)
+        if not len(kept := scaling.without_outliers(scaling.sorted_values(column), is_target=True)):
+            continue
+        if len(far := np.flatnonzero((column < kept[0]) | (column > kept[-1]))):
+            warnings.warn(
+                f"{table.where(int(far[0]), name)}: {column[far[0]]:g} is far from the other "
+                f"targets, {kept[0]:g} to {kept[-1]:g}; {counted(len(far), 'such row')} left out",
+                DataWarning,
+                stacklevel=2,
+            )
+            column[far] = np.nan
+            changes[name] = Change(column, quantity=table.quantities.get(name))
+    return replace(dataset, targets=table.changed(changes)) if table and changes else dataset
+
+
+def encode_targets(table: Table, targets: Sequence[Target]) -> np.ndarray:
+    """[rows, outputs], float32, NaN where a target is missing."""
+    table.refuse_infinity()
+    y, start = zeros(len(table), sum(target.size for target in targets)), 0
+    for target in targets:
+        target.encode(table, y[:, start : start + target.size])
+        start += target.size
+    return y
