@@ -14,7 +14,7 @@ from accel.models.model import Model
 from accel.models.neurons import NeuronGraph
 from accel.ops.symbolic import custom_cost, custom_function
 from accel.optim.rprop import Rprop
-from accel.optim.rules import Adagrad, Adam, Momentum
+from accel.optim.rules import Adagrad, Adam, AdamW, Momentum
 from accel.search.bouncers import DrawnBouncer, LatticeBouncer, UniformBouncer
 from accel.search.searching import Found, search_net
 from accel.search.settings import Search
@@ -33,6 +33,7 @@ __all__ = [
     "AccelError",
     "Adagrad",
     "Adam",
+    "AdamW",
     "AutoencoderModel",
     "BackendError",
     "BeliefModel",

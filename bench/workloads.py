@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from accel.bench import builders as build
-from accel.bench import reading
+from accel.bench import reading, sparse
 from accel.bench.sources import Sources
 from accel.bench.work import Work
 from accel.errors import unknown
@@ -75,6 +75,7 @@ _MODELS = [
         ALL_MLPS,
     ),
     Workload("classifier", "MLPClassifier.fit, 300 units", build.classifier, ("sklearn",)),
+    Workload("sparse", "the same on 10,000 x 50,000 sparse rows", sparse.matrix, ("sklearn",)),
     Workload("digits-members", "many 64-32-10 nets", build.digits_members, ("jax", "sklearn")),
     Workload("lenet", "an epoch of lenet", _epoch("lenet"), FRAMEWORKS),
     Workload("cnn", "an epoch of cnn on part of the rows", _epoch("cnn", 10_000), FRAMEWORKS),

@@ -31,7 +31,8 @@ KERNEL void update(int items, int span, int size, int decayed, float rate_factor
             const int count = end - at;
             vec w = load_first(AT(weights, member) + at, count);
             vec g = load_first(AT(gradients, member) + at, count);
-            g += LANE_NUMBERS + (uint)at < (uint)decayed ? decay * w : splat(0.0f);
+            const vec pull = LANE_NUMBERS + (uint)at < (uint)decayed ? decay * w : splat(0.0f);
+            {{ "w -= rate * pull;" if rule.decoupled else "g += pull;" }}
 {% for name in rule.state %}
             vec {{ name }} = load_first(AT({{ name }}_array, member) + at, count);
 {% endfor %}

@@ -13,6 +13,7 @@ KINDS = {
     "small_recur_back triangle",
     "rbf": "centre_gradient centre_terms cluster_sums nearest radial radial_back",
     "sampling": "sample",
+    "tables": "ramps scale_rows scatter",
     "population": "descend population_by_group population_by_lane population_by_rows",
 }
 """Each kind's kernels. accel/selftest/jobs.py has its check."""

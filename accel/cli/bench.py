@@ -1,4 +1,4 @@
-"""`accel bench run`, `compare`, `kernels` and `pretraining`."""
+"""`accel bench run`, `compare`, `kernels`, `tables` and `pretraining`."""
 
 import argparse
 import os
@@ -69,6 +69,11 @@ def add_to(commands: options.Commands) -> None:
         "--arch", default="sm_90", help="sm_75 to sm_90; by default an H100's, sm_90"
     )
     parser.add_argument("--only", **listed, help="workloads; by default all that train")
+    options.add_json(parser)
+    summary = "compare `accel train` with CatBoost and LightGBM"
+    parser = options.add_command(actions, "tables", summary, tables, "FOLDER", "suite/")
+    parser.add_argument("folder", metavar="FOLDER", help="has NAME.train.csv and NAME.test.csv")
+    parser.add_argument("--backend", help="auto, cuda, opencl, native or cpu")
     options.add_json(parser)
     summary = "compare nets trained on a few labels, with and without pretraining"
     parser = options.add_command(
@@ -192,3 +197,25 @@ def compare(arguments: argparse.Namespace) -> int:
     if compared:
         say("\n".join([*slower, f"{len(slower)} of {compared} timings are past the limit"]))
     return int(bool(slower))
+
+
+def tables(arguments: argparse.Namespace) -> None:
+    from accel.bench.tables import LEVEL, compare_tables
+
+    results = compare_tables(arguments.folder, arguments.backend, say)
+    if arguments.json:
+        print_json(results)
+        return
+    who, rows = list(results["totals"]), []
+    for name, table in results["tables"].items():
+        errors, seconds = ([table[one][key] for one in who] for key in ("error", "seconds"))
+        ratio = errors[0] / table["catboost"]["error"] if "catboost" in table else None
+        rows.append([name, *errors, ratio, table["accel"].get("coverage"), *seconds])
+    header = ["log loss or RMSE", *who, "accel / catboost", f"in {LEVEL:.0%} interval"]
+    print_table(rows, [*header, *(f"{one}, s" for one in who)])
+    print()
+    rows = [
+        [one, t.get("error_ratio"), t.get("worst"), t["seconds"]]
+        for one, t in results["totals"].items()
+    ]
+    print_table(rows, ["over catboost's error", "geometric mean", "worst", "seconds"])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from accel.models.model import Model
 
 MAX_PRINTED_CLASSES = 30
+FURTHER = {"auc": "AUC", "f1": "F1", "mae": "MAE", "r2": "R2"}
 
 
 def add_to(commands: options.Commands) -> None:
@@ -58,6 +59,12 @@ def _print(score: dict[str, Any]) -> None:
             print(f"new rows: {score_text(score)}")
         return
     print(score_text(score))
+    if further := [f"{title} {score[key]:.5g}" for key, title in FURTHER.items() if key in score]:
+        print(", ".join(further))
+    if "baseline_accuracy" in score:
+        print(f"always predicting the commonest class: accuracy {score['baseline_accuracy']:.2%}")
+    if "baseline_rmse" in score:
+        print(f"always predicting the mean: rmse {score['baseline_rmse']:.5g}")
     if "denoised_error" in score:
         before, after = score["noisy_error"], score["denoised_error"]
         print(f"with noise: squared error {after:.5g}, from {before:.5g}")

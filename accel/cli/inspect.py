@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from accel.cli import options
 from accel.cli.console import print_json, print_table
+from accel.errors import AccelError
 
 if TYPE_CHECKING:
     from accel.models.model import Model
@@ -24,6 +25,7 @@ def add_to(commands: options.Commands) -> None:
     parser.add_argument(
         "--importance", dest="data", metavar="DATA", nargs="+", help="rank the inputs on these rows"
     )
+    parser.add_argument("--plot", metavar="FILE", help="draw that ranking")
     options.add_json(parser)
     options.add_reading(parser)
     options.add_backend(parser)
@@ -92,8 +94,14 @@ def run(arguments: argparse.Namespace) -> None:
     from accel.models.importance import importance
 
     if arguments.data is None:
+        if arguments.plot:
+            raise AccelError("--plot draws the ranking of the inputs; add --importance DATA")
         facts = _facts(load(arguments.model), arguments.model)
     else:
         model, data = options.model_and_data(arguments, targets=True)
         facts = _facts(model, arguments.model) | {"importance": importance(model, data)}
+        if arguments.plot:
+            from accel.plots.importance import plot_importance
+
+            plot_importance(arguments.plot, facts["importance"])
     (print_json if arguments.json else _print)(facts)

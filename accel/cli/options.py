@@ -132,9 +132,10 @@ def add_reading(parser: argparse.ArgumentParser, roles: bool = False) -> None:
 
 
 def add_fitting(parser: argparse.ArgumentParser, validation_help: str) -> Any:
-    """What `train` and `search` share. Gives the group of options for what is written."""
+    """What `train` and `search` share. Gives the groups of options for choosing and for writing."""
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    add = parser.add_argument_group("choosing and scoring").add_argument
+    choosing = parser.add_argument_group("choosing and scoring")
+    add = choosing.add_argument
     add("--validation", type=share_or_data, metavar="FRACTION|DATA", help=validation_help)
     add("--test", metavar="DATA", help="scored at the end, and never used to choose")
     add(
@@ -156,7 +157,7 @@ def add_fitting(parser: argparse.ArgumentParser, validation_help: str) -> Any:
     add("--resume", action="store_true", help="go on from the checkpoint, if there is one")
     add("--quiet", action="store_true", help="print no progress")
     add_json(output)
-    return output
+    return choosing, output
 
 
 def add_model_and_data(parser: argparse.ArgumentParser, data_help: str | None = None) -> None:

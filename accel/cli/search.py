@@ -24,7 +24,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         net("--hidden", type=options.sizes, metavar="N,N", help="hidden layers' sizes; default 16"),
         net("--activation", metavar="NAME", help=f"{ACTIVATIONS}; default tanh"),
         net("--output", metavar="NAME", help="the outputs' activation, which may also be softmax"),
-        net("--loss", metavar="NAME", help="ce (cross-entropy), bce (binary) or mse"),
+        net("--loss", metavar="NAME", help="ce (cross-entropy), bce (binary), mse, mae or huber"),
         net("--weight-decay", type=float, metavar="X", help="by default chosen on held-out rows"),
         net("--folds", type=int, metavar="K", help="of the cross-validation; default 5"),
         net(

@@ -12,16 +12,14 @@ if TYPE_CHECKING:
 
 EXAMPLES = (
     "digits --validation 0.2 --plot run.png",
-    "houses.csv --target price --ignore id --patience 10",
+    "houses.csv --target price --ignore id --folds 5",
     "mnist --model cnn --epochs 20 --out digits.safetensors",
     "photos/ --init digits.safetensors --freeze 'conv*'",
     "sales.csv --window 24",
 )
-MODELS = "mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn or a TOML file"
-ACTIVATIONS = (
-    "relu, leaky_relu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, linear"
-)
-OPTIMIZERS = "adam, sgd, adagrad, rprop+, rprop-, irprop+, irprop-"
+MODELS = "tabular, mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn or a TOML file"
+ACTIVATIONS = "relu, leaky_relu, silu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, linear"
+OPTIMIZERS = "adam, adamw, sgd, adagrad, rprop+, rprop-, irprop+, irprop-"
 RPROP_OPTIONS = ("grow", "shrink", "least_step", "most_step")
 
 
@@ -49,7 +47,7 @@ def _add_model(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--hidden", type=options.sizes, metavar="N,N", help="the sizes of the hidden layers"),
         add("--activation", metavar="NAME", help=ACTIVATIONS),
         add("--output", metavar="NAME", help="the outputs' activation, which may also be softmax"),
-        add("--loss", metavar="NAME", help="ce (cross-entropy), bce (binary), nll or mse"),
+        add("--loss", metavar="NAME", help="ce (cross-entropy), bce, nll, mse, mae or huber"),
         add("--dropout", type=float, metavar="SHARE", help="after each hidden dense layer"),
         add("--shift", type=int, metavar="PIXELS", help="move each image at random, by up to this"),
         add("--window", type=int, metavar="N", help="read a table as a series, N rows at a time"),
@@ -101,14 +99,17 @@ def _add_members(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 def add_to(commands: options.Commands) -> None:
     parser = options.add_command(commands, "train", "train a net", run, "DATA", *EXAMPLES)
     actions = _add_model(parser) + _add_stopping(parser)
-    output = options.add_fitting(parser, "rows that choose the best epoch")
+    choosing, output = options.add_fitting(parser, "rows that choose the best epoch")
+    choosing.add_argument(
+        "--folds", type=int, metavar="K", help="also cross-validate the whole fit"
+    )
     output.add_argument("--history", metavar="FILE", help="each epoch's losses and score, as CSV")
     options.add_reading(parser, roles=True)
     actions += _add_recipe(parser) + _add_fine_tuning(parser) + _add_members(parser)
     options.add_backend(parser)
     actions += family_options.add_options(parser)
     add_rprop(parser)
-    shared = ["seed", "validation", "test", "class_weight"]
+    shared = ["seed", "folds", "validation", "test", "class_weight"]
     parser.set_defaults(settings=[*shared, *(action.dest for action in actions)])
 
 
@@ -195,7 +196,7 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(fitted.summary | {"model": saved[0]})
         return 0
     print_sweep(fitted.sweep)
-    print(fitted.scores)
+    print(fitted.describe_scores())
     print(f"saved {saved[0]}: {fitted.describe_run()}")
     for what, path in (("history", arguments.history), ("plot", arguments.plot)):
         if path:

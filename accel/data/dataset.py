@@ -31,6 +31,7 @@ class Dataset:
     task: the task that the source or the user settled, with `task_reason`.
     guesses: each target's task and the reason, where those were guessed before a split.
     pixel_depth: for images from files, 8 if they all hold bytes, and else 16.
+    ids: the name and the values of the column that `ReadOptions.id` names.
     files: each row's file, for images read one by one.
     """
 
@@ -47,6 +48,7 @@ class Dataset:
     guesses: Mapping[str, tuple[Task, str]] = field(default_factory=dict)
     pixel_depth: int = 0
     is_series: bool = False
+    ids: tuple[str, np.ndarray] | None = None
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any = None, weight: Any = None) -> "Dataset":

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from accel.data.sparse import SparseInputs
+
 _CUDA_MEMORY = (2, 13)
 """DLPack's numbers for the memory of an NVIDIA GPU: its own, and managed."""
 
@@ -29,7 +31,8 @@ class Rows:
     """Rows as numbers, already scaled. Any array may be a strided or read-only view.
 
     x: [rows, features], [rows, channels, height, width] or [rows, steps, features]. It is
-        float32, or uint8 for pixels, which the device divides by 255. It may be CuPy's.
+        float32, or uint8 for pixels, which the device divides by 255. It may be CuPy's,
+        or `SparseInputs`.
     y: [rows, outputs] or [rows, steps, outputs], float32. Classes are one-hot, and NaN marks a
         missing target. None when predicting, or when the inputs are their own targets.
     weight: [rows], float32; None for all ones.
@@ -50,7 +53,8 @@ class Rows:
     def take(self, index: np.ndarray | slice) -> "Rows":
         """The rows at `index`."""
         y, weight, lengths = (None if a is None else a[index] for a in self._arrays()[1:])
-        return Rows(self.x[index], y, weight, lengths)
+        x: Any = self.x.take(index) if isinstance(self.x, SparseInputs) else self.x[index]
+        return Rows(x, y, weight, lengths)
 
     def targets_at(self, index: slice) -> "Rows":
         """`take`, with no inputs, which may be slow to fetch."""
@@ -71,5 +75,7 @@ class Rows:
         """About what share of the inputs is not zero, from a few rows spread over all."""
         if on_gpu(self.x):
             return 1.0
+        if isinstance(self.x, SparseInputs):
+            return float(self.x.matrix.nnz / max(len(self) * self.x.shape[1], 1))
         sample = self.x[:: max(1, len(self) // 61)]
         return float(np.count_nonzero(sample) / sample.size)

@@ -4,6 +4,7 @@ from accel.estimators.autoencoder import Autoencoder
 from accel.estimators.mlp import MLPClassifier, MLPRegressor
 from accel.estimators.rbf import RBFClassifier, RBFRegressor
 from accel.estimators.rprop import RpropClassifier, RpropRegressor
+from accel.estimators.tabular import TabularClassifier, TabularRegressor
 
 __all__ = [
     "Autoencoder",
@@ -13,6 +14,8 @@ __all__ = [
     "RBFRegressor",
     "RpropClassifier",
     "RpropRegressor",
+    "TabularClassifier",
+    "TabularRegressor",
 ]
 
 # A pickle names a class by its module. This one is documented, and so will not move.

@@ -16,27 +16,14 @@ from sklearn.utils.validation import (
 from accel.backends.choice import select_device
 from accel.data import Rows
 from accel.data.rows import on_gpu, on_host
+from accel.data.sparse import SparseInputs
 from accel.data.values import listing
 from accel.errors import DataError
 
 
-class _SparseRows:
-    """A sparse matrix that a `BatchLoader` makes dense a piece at a time."""
-
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = sparse.csr_matrix(matrix)
-        self.shape, self.dtype = matrix.shape, matrix.dtype
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        return self._matrix[index].toarray()
-
-
 def matrix_rows(x: Any, y: np.ndarray | None = None, weight: np.ndarray | None = None) -> Rows:
     """The rows of what `matrix` gave."""
-    inputs: Any = _SparseRows(x) if sparse.issparse(x) else x
+    inputs: Any = SparseInputs(x) if sparse.issparse(x) else x
     return Rows(inputs, y, weight)
 
 

@@ -66,7 +66,10 @@ class BaseMLP(MLPSettings):
         width = 2 if self.activation == "logistic" else 6
         bounds = {shape: np.sqrt(width / sum(shape)) for shape in pairwise(sizes)}
         drawn = [
-            [random.uniform(-bounds[a, b], bounds[a, b], (a + 1, b)) for a, b in pairwise(sizes)]
+            [
+                random.uniform(-bounds[a, b], bounds[a, b], (a + 1, b)).astype(np.float32)
+                for a, b in pairwise(sizes)
+            ]
             for _ in range(self.members)
         ]
         layers = [np.stack(layer) for layer in zip(*drawn, strict=True)]

@@ -148,6 +148,11 @@ class TableRegressor(RegressorMixin, _Supervised):
         self._fit_targets(X, y, sample_weight)
         return self
 
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high ends that hold the true value that often, each shaped as `predict`."""
+        model, rows = self._ready(X)
+        return model.predict_interval(rows, level)
+
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The members' mean and, with `return_std`, also `predict_spread`."""
         model, rows = self._ready(X)

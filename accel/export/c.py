@@ -18,7 +18,7 @@ from accel.ops.functions import SOFTMAX, Activation, Function, function_of
 
 MAX_WEIGHTS = 10_000_000
 
-COMPUTED = {"dense", "rbf", "batch_norm", "delay"}
+COMPUTED = {"dense", "rbf", "batch_norm", "delay", "piecewise_linear"}
 COMPUTED |= {"sum", "multiply", "one_minus", "concatenate", "select"}
 """The kinds of layer that have a macro in layers.c.jinja."""
 

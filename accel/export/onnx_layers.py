@@ -62,6 +62,13 @@ def _rbf(context: _NodeContext) -> str:
     return graph.add("Exp", graph.cast(graph.add("Mul", squares, factors), np.float32))
 
 
+def _piecewise_linear(context: _NodeContext) -> str:
+    graph, (sources, table) = context.graph, context.layer.ramps
+    centre, slope, low, high = map(graph.constant, table.T)
+    y = graph.add("Mul", graph.add("Sub", graph.take(context.x, sources), centre), slope)
+    return graph.add("Min", graph.add("Max", y, low), high)
+
+
 def _convolution(context: _NodeContext) -> str:
     window, transposed = context.layer.window(context.shape), context.layer.transposed
     axes = zip(
@@ -129,6 +136,7 @@ def _recurrent(context: _NodeContext) -> str:
 SUMS: dict[str, Callable[[_NodeContext], str]] = {
     "dense": _dense,
     "rbf": _rbf,
+    "piecewise_linear": _piecewise_linear,
     "conv": _convolution,
     "conv_transpose": _convolution,
     "max_pool": partial(_pool, "MaxPool"),

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
+from accel.data import Dataset
 from accel.errors import AccelError, choose, setting, unknown
 from accel.families.autoencoder.family import Autoencoder, DescribedAutoencoder
 from accel.families.belief.boltzmann import BINARY
@@ -16,9 +17,11 @@ from accel.families.feedforward import Cnn, LeNet, Mlp
 from accel.families.fine_tuning import FineTuned
 from accel.families.loading import load
 from accel.families.perceptron import Perceptron
+from accel.families.problem import Problem
 from accel.families.rbf.family import RbfNet
 from accel.families.recurrent import CELLS, Recurrent
 from accel.families.series.family import Forecaster
+from accel.families.tabular.family import RECIPE_OPTIONS, Tabular
 from accel.graph.net import Net
 from accel.graph.serialisation import read_toml
 from accel.layers import Dense
@@ -26,6 +29,7 @@ from accel.models.model import Model
 from accel.training.recipe import Recipe
 
 FAMILIES: dict[str, type[Family]] = {
+    "tabular": Tabular,
     "mlp": Mlp,
     "perceptron": Perceptron,
     "lenet": LeNet,
@@ -67,6 +71,25 @@ MODEL_OPTIONS = RECIPE_FIELDS | {"preset", "pretrain"} | (_FAMILY_FIELDS - {"des
 """Every option that `resolve` takes for some model."""
 
 ModelChoice = str | os.PathLike[str] | Net | Model | None
+
+
+@dataclass(frozen=True)
+class _Default(Mlp):
+    """An MLP for images, and the tabular model for a table."""
+
+    def holds_out(self, dataset: Dataset) -> bool:
+        return not dataset.images
+
+    def for_data(self, problem: Problem) -> Family:
+        return self if problem.codec.image_shape else Tabular(self.loss)
+
+
+def _describes_a_net(options: Mapping[str, Any]) -> bool:
+    return bool(options.keys() - RECIPE_OPTIONS - {"loss"}) or options.get("loss") not in (
+        None,
+        "mae",
+        "huber",
+    )
 
 
 def _kind(name: str, windowed: bool) -> tuple[type[Family], dict[str, Any]]:
@@ -125,6 +148,8 @@ def _family_class(
         return OwnNet, {"net": model}, "a net of your own"
     if not isinstance(model, str | os.PathLike | None):
         raise AccelError(f"the model is a name, a TOML file, a Net or a Model, not {model!r}")
+    if model is None and not _describes_a_net(options):
+        return _Default, {}, "the default model"
     name = os.fspath(model or ("gru" if "window" in options else "mlp"))
     kind, fixed = _kind(name, "window" in options)
     for option, value in _file_options(name).items():
@@ -147,4 +172,5 @@ def resolve(model: ModelChoice, options: Mapping[str, Any]) -> tuple[Family, Rec
     family = _pretrained(kind, settings, options) if pretrains else kind(**settings)
     if stray := sorted(options.keys() - RECIPE_FIELDS):
         raise AccelError(f"{setting(stray[0])} does not apply to {title}")
-    return family, Recipe(**options)
+    family.check_recipe(recipe := Recipe(**options))
+    return family, recipe

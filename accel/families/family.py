@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from accel.data import Codec, Rows
+from accel.data import Codec, Dataset, Rows
 from accel.errors import AccelError, DataError, setting
 from accel.families.problem import Problem, Sources, load_problem
 from accel.layers import Dense, Layer, Outputs
@@ -28,13 +28,28 @@ class Family(ABC):
         return True
 
     @property
-    def default_members(self) -> int:
+    def takes_sparse(self) -> bool:
+        """Whether its training rows may be stored as their nonzeros."""
+        return False
+
+    def for_data(self, problem: Problem) -> "Family":
+        """Itself, unless the choice of model was left to the data."""
+        return self
+
+    def default_members(self, problem: Problem) -> int:
         """How many nets to train. A family with several keeps them all, and averages them."""
         return 1
 
+    def check_recipe(self, recipe: Recipe) -> None:  # noqa: B027
+        """Refuse those of the user's settings that it has no use for."""
+
     def load(self, sources: Sources, seed: int) -> Problem:
         """Read, divide and code the data."""
-        return load_problem(sources, seed)
+        return load_problem(sources, seed, self.holds_out)
+
+    def holds_out(self, dataset: Dataset) -> bool:
+        """Whether it holds out rows by itself, and so needs none for early stopping."""
+        return False
 
     def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
         """The user's recipe, with the family's own defaults filled in."""
@@ -76,6 +91,8 @@ def output_layers(
         raise AccelError(
             f"the loss {loss} is for classes; use mse, or give {setting('task', 'classify')}"
         )
+    if loss in ("mae", "huber") and "class" in kinds:
+        raise AccelError(f"the loss {loss} is for numbers; give {setting('task', 'regress')}")
     if output not in (None, "linear") and "number" in kinds:
         raise AccelError(
             f"numbers are standardised, so {output} outputs cannot reach them; use linear"

@@ -97,8 +97,7 @@ class FineTuned(Family):
     def labelled(self) -> bool:
         return self.init.kind != "autoencoder"
 
-    @property
-    def default_members(self) -> int:
+    def default_members(self, problem: Problem) -> int:
         return self.init.members
 
     def load(self, sources: Sources, seed: int) -> Problem:

@@ -10,10 +10,11 @@ import numpy as np
 
 from accel.backends.choice import select_device
 from accel.backends.device import Device
-from accel.data import ReadOptions, Rows
+from accel.data import Dataset, ReadOptions, Rows
 from accel.data.options import DEFAULTS
 from accel.errors import AccelError, refuse_unknown_options, setting
 from accel.families.catalogue import MODEL_OPTIONS, ModelChoice, resolve
+from accel.families.cross_validation import check_folds, cross_validate
 from accel.families.family import Family
 from accel.families.loading import load
 from accel.families.problem import (
@@ -25,7 +26,9 @@ from accel.families.problem import (
     training_source,
 )
 from accel.families.results import Fitted, Scores, refuse_overflow
+from accel.models.calibration import Calibration
 from accel.models.model import Model
+from accel.models.scores import Score
 from accel.training.checkpoints import Checkpointing
 from accel.training.history import History
 from accel.training.hooks import Hooks, HooksLike, as_hooks
@@ -95,6 +98,7 @@ class _Fitting:
 
     def train(self, design: Settings) -> _Trained:
         family, recipe = resolve(self.model, self.options | design)
+        family = family.for_data(self.problem)
         members, hooks = self._member_settings(design), self._hooks_for(design)
         recipe = self._recipe(recipe, members)
         if hooks.checkpointing and hooks.checkpointing.resumes:
@@ -102,7 +106,7 @@ class _Fitting:
         recipe = family.recipe(self.problem, recipe)
         restarts = [member["replay"] for member in members]
         model = family.build(self.problem, members=restarts, seed=recipe.seed, backend=self.device)
-        rows, validation = self.problem.coded_rows(model)
+        rows, validation = self.problem.coded_rows(model, family.takes_sparse)
         try:
             history = family.train(model, rows, validation, recipe, hooks)
         except Interrupted as interrupt:
@@ -149,16 +153,9 @@ def _restarts(members: int | None, replay: int | None, default: int) -> range:
     return range(first, first + members)
 
 
-def _implied_validation(validation: Any, grid: Grid, recipe: Recipe) -> Settings:
-    """A sweep and patience need held-out rows, so they get some if nothing is said."""
-    if validation is None and (grid or recipe.patience):
-        return {"validation": SWEEP_SHARE if grid else PATIENCE_SHARE}
-    return {}
-
-
-def _members_to_keep(keep: int | None, fitting: _Fitting, family: Family) -> int | None:
+def _members_to_keep(keep: int | None, fitting: _Fitting, averages: bool) -> int | None:
     """How many of the best members to keep, or None if they are not to be ranked."""
-    can_rank, averages = fitting.problem.validation is not None, family.default_members > 1
+    can_rank = fitting.problem.validation is not None
     if keep is None and not fitting.grid:
         return 1 if can_rank and len(fitting.restarts) > 1 and not averages else None
     if not can_rank:
@@ -171,6 +168,25 @@ def _members_to_keep(keep: int | None, fitting: _Fitting, family: Family) -> int
     return check_int(setting("keep"), keep)
 
 
+def _checkpointed_model(hooks: Hooks, grid: Grid) -> tuple[Model, object] | None:
+    """The model in the checkpoint that the run goes on from, and its path."""
+    where = hooks.checkpointing
+    if where and len(grid.combinations("hidden")) > 1:
+        where = _numbered(where, 1)
+    return (load(where.path), where.path) if where and where.resumes else None
+
+
+def _calibrate(trained: _Trained) -> None:
+    """Intervals from the validation rows, for a model that has none of its own."""
+    model, rows = trained.model, trained.validation
+    if model.calibration is None and model.kind == "net" and rows and rows.y is not None:
+        rows = rows.take(slice(Calibration.MAX_ROWS))
+        if any(target.kind == "number" for target, _ in model.scored_targets()):
+            model.calibration = Calibration.of(
+                model.scored_targets(), [(model.outputs(rows), rows)]
+            )
+
+
 def fit(
     data: Any,
     y: Any = None,
@@ -180,6 +196,7 @@ def fit(
     keep: int | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     replay: int | None = None,
+    folds: int | None = None,
     validation: Any = None,
     test: Any = None,
     weight: Any = None,
@@ -198,14 +215,16 @@ def fit(
         data: a path, a data set's name, a data frame, or an array whose targets are in `y`.
         validation: a share of the rows, a path or (x, y). The best epoch on them is kept.
         test: a path or (x, y), which is scored at the end and never used to choose.
+        folds: also cross-validate the whole fit, preprocessing included, on so many folds.
         weight: each row's weight, or the name of the column that holds it.
         class_weight: "balanced", or {label: weight}.
         target, ignore, categorical, task, header, separator, decimal, day_first, sheet,
             encoding: how a table is read; see `ReadOptions`, which `reading` takes whole.
 
     The model:
-        model: "mlp", "perceptron", "lenet", "cnn", "rbf", "autoencoder", "belief", "lstm",
-            "gru", "cwrnn", a TOML file, or a `Net` of your own.
+        model: "tabular", "mlp", "perceptron", "lenet", "cnn", "rbf", "autoencoder", "belief",
+            "lstm", "gru", "cwrnn", a TOML file, or a `Net` of your own. A table gets "tabular",
+            unless an option describes a net or its training; all else gets "mlp".
         hidden, activation, output, loss, dropout, shift: the sizes of the hidden layers, their
             function, the outputs' function, the loss, dropout, and random shifts of images.
         preset: "nunn", the classic sigmoid net and its recipe.
@@ -233,27 +252,42 @@ def fit(
     train, reading = training_source(data, y, weight, reading, options)
     options = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
     grid, hooks = Grid.of(sweep, options), as_hooks(hooks)
+    resumed = _checkpointed_model(hooks, grid)
+    if model is None and "window" not in options and not options.get("init"):
+        was_mlp = resumed and "ramps" not in resumed[0].net.nodes
+        model = "mlp" if was_mlp or grid or keep is not None or replay is not None else None
     # Every design is resolved now, so that a bad one is refused before any training.
     (family, recipe), *_ = [resolve(model, options | d) for d in grid.combinations("hidden")]
-    restarts = _restarts(members, replay, family.default_members)
-    implied = _implied_validation(validation, grid, recipe)
     device = select_device(backend)
     _log.info("using %s", device)
 
     reading = replace(reading, labelled=family.labelled)
+    implied: Settings = {"validation": SWEEP_SHARE} if grid and validation is None else {}
     sources = Sources(train, implied.get("validation", validation), test, reading, class_weight)
-    if where := hooks.checkpointing:
-        first = _numbered(where, 1) if len(grid.combinations("hidden")) > 1 else where
-        if first.resumes:
-            sources = resuming(sources, load(first.path), first.path)
+    if recipe.patience and sources.validation is None:
+        sources = replace(sources, patience_share=PATIENCE_SHARE)
+    sources = resuming(sources, *resumed) if resumed else sources
     problem = family.load(sources, recipe.seed)
-    fitting = _Fitting(model, options, grid, restarts, problem, device, hooks)
-    if kept := _members_to_keep(keep, fitting, family):
-        best, trials = fitting.train_and_choose(kept)
-    else:
-        best, trials = fitting.train({}), []
+    family = family.for_data(problem)
+    default_members = family.default_members(problem)
+    restarts = _restarts(members, replay, default_members)
 
+    def train_on(problem: Problem, hooks: Hooks) -> tuple[_Fitting, _Trained, list[Any]]:
+        fitting = _Fitting(model, options, grid, restarts, problem, device, hooks)
+        if kept := _members_to_keep(keep, fitting, averages=default_members > 1):
+            return fitting, *fitting.train_and_choose(kept)
+        return fitting, fitting.train({}), []
+
+    def score_fold(rows: Dataset, held_out: Dataset) -> Score:
+        inner = replace(sources, train=rows, test=None, codec=None, resumes=False, quiet=True)
+        trained = train_on(family.load(inner, recipe.seed), Hooks(on_progress=hooks.on_progress))[1]
+        return trained.model.evaluate(held_out)
+
+    if folds is not None:
+        check_folds(problem.train, folds)
+    fitting, best, trials = train_on(problem, hooks)
     refuse_overflow(best.model, best.rows)
+    _calibrate(best)
     best.history.model = best.model
     if hooks.after_training:
         hooks.after_training(best.history)
@@ -266,4 +300,5 @@ def fit(
         best.family.findings(best.model),
         sum(history.compile_seconds for history in fitting.histories),
         sum(history.train_seconds for history in fitting.histories),
+        None if folds is None else cross_validate(problem.train, folds, recipe.seed, score_fold),
     )

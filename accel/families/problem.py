@@ -2,7 +2,7 @@
 
 import logging
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -20,7 +20,11 @@ from accel.files import is_path
 from accel.models.model import Model
 from accel.training.checkpoints import cannot_resume
 
-TABLE_OPTIONS = frozenset(field.name for field in fields(ReadOptions)) - {"labelled", "weight"}
+TABLE_OPTIONS = frozenset(field.name for field in fields(ReadOptions)) - {
+    "labelled",
+    "weight",
+    "id",
+}
 """The fields of `ReadOptions` that may be given as plain keywords."""
 
 ClassWeight = str | Mapping[Any, float] | None
@@ -35,6 +39,8 @@ class Sources:
     validation: may also be a share of the training rows; 0 for none, None for the default.
     codec: the coding of a model that goes on training. Its inputs stay as they are coded.
     resumes: whether `codec` is a checkpoint's, so that its targets must stay too.
+    patience_share: the share to hold out for early stopping, unless the model holds out its own.
+    quiet: do not report how the data was understood.
     """
 
     train: Any
@@ -44,6 +50,8 @@ class Sources:
     class_weight: ClassWeight = None
     codec: Codec | None = None
     resumes: bool = False
+    patience_share: float = 0.0
+    quiet: bool = False
 
     @property
     def share(self) -> float | None:
@@ -83,11 +91,12 @@ class Problem:
         """The training inputs as the net's numbers."""
         return self.codec.encode_inputs(self.train)
 
-    def coded_rows(self, model: Model) -> tuple[Rows, Rows | None]:
+    def coded_rows(self, model: Model, sparse: bool = False) -> tuple[Rows, Rows | None]:
         """The training and validation rows as the model's numbers, with their class weights."""
 
         def coded(raw: Any) -> Rows:
-            return data.class_weights(model.rows(raw), self.codec, self.class_weight)
+            rows = self.codec.encode(raw, sparse=True) if sparse else model.rows(raw)
+            return data.class_weights(rows, self.codec, self.class_weight)
 
         return coded(self.train), None if self.validation is None else coded(self.validation)
 
@@ -136,7 +145,7 @@ def _dataset(source: Any, options: ReadOptions, codec: Codec | None, training: b
     return dataset if weight is None else replace(dataset, weight=row_weights(weight, len(dataset)))
 
 
-def load_problem(sources: Sources, seed: int) -> Problem:
+def load_problem(sources: Sources, seed: int, holds_out: Callable[[Dataset], bool]) -> Problem:
     """Read everything now, so that a bad test file is refused before any training."""
     options, earlier = sources.options, sources.codec
     whole = _dataset(sources.train, options, earlier, training=True)
@@ -146,12 +155,14 @@ def load_problem(sources: Sources, seed: int) -> Problem:
         whole = without_far_targets(earlier.with_tasks(whole, options))
     else:
         whole = earlier.with_tasks(whole, options)
-    train, validation = data.split(whole, sources.share, seed) if sources.share else (whole, None)
+    share = sources.share or (0 if holds_out(whole) else sources.patience_share)
+    train, validation = data.split(whole, share, seed) if share else (whole, None)
     if earlier is None:
         codec = Codec.fit(train, options)
     else:
         codec = earlier if sources.resumes else earlier.for_targets(train, options)
-    report_reading(codec, whole.notes)
+    if not sources.quiet:
+        report_reading(codec, whole.notes)
 
     def checked(source: Any) -> Dataset:
         dataset = _dataset(source, options, codec, training=False)

@@ -9,7 +9,7 @@ from accel.data import Rows
 from accel.errors import DivergedError, setting
 from accel.families.problem import Problem
 from accel.models.model import Model
-from accel.models.scores import Score, constant_scores, score_text
+from accel.models.scores import Score, score_text
 from accel.training.history import History
 
 CHECKED_ROWS = 256
@@ -26,18 +26,13 @@ def refuse_overflow(model: Model, rows: Rows) -> None:
         )
 
 
-def _shortfall(model: Model, rows: Rows, score: Score) -> str | None:
-    """How the model is worse than a constant prediction, if it is."""
-    if rows.y is None or rows.weight is not None or model.rows_are_ordered:
-        return None
-    constant = constant_scores(model.scored_targets(), rows)
-    if score.get("accuracy", 1) < constant.get("accuracy", 0):
-        return (
-            f"the commonest class (accuracy {score['accuracy']:.2%} "
-            f"against {constant['accuracy']:.2%})"
-        )
-    if not score.get("rmse", 0) <= constant.get("rmse", math.inf) > 0:
-        return f"the mean (RMSE {score['rmse']:.4g} against {constant['rmse']:.4g})"
+def _shortfall(score: Score) -> str | None:
+    """How a model is worse than a constant prediction, if it is."""
+    if score.get("accuracy", 1) < score.get("baseline_accuracy", 0):
+        ours, theirs = score["accuracy"], score["baseline_accuracy"]
+        return f"the commonest class (accuracy {ours:.2%} against {theirs:.2%})"
+    if score.get("baseline_rmse") and not score["rmse"] <= score["baseline_rmse"]:
+        return f"the mean (RMSE {score['rmse']:.4g} against {score['baseline_rmse']:.4g})"
     return None
 
 
@@ -57,20 +52,13 @@ class Scores:
     def of(cls, model: Model, problem: Problem, rows: Rows, validation: Rows | None) -> "Scores":
         """Score a model as it now is, and warn if it is useless."""
         sets = {"training": rows, "validation": validation, "test": problem.test}
-        scores, useless = {}, False
-        for name, data in sets.items():
-            if data is None:
-                continue
-            coded = data if model.rows_are_ordered else model.rows(data)
-            scores[name] = model.evaluate(coded)
-            if isinstance(coded, Rows) and not useless:
-                shortfall = _shortfall(model, coded, scores[name])
-                if useless := shortfall is not None:
-                    _log.warning(
-                        "on the %s rows, this model is worse than always predicting %s",
-                        name,
-                        shortfall,
-                    )
+        scores = {name: model.evaluate(data) for name, data in sets.items() if data is not None}
+        # With weights, the plain scores are not what the model was asked to do well at.
+        faults = {name: _shortfall(score) for name, score in scores.items() if rows.weight is None}
+        for name in [name for name in faults if faults[name]][:1]:
+            message = "on the %s rows, this model is worse than always predicting %s"
+            _log.warning(message, name, faults[name])
+        useless = any(faults.values())
         return cls(scores["training"], scores.get("validation"), scores.get("test"), useless)
 
     def summary(self) -> dict[str, Any]:
@@ -88,6 +76,7 @@ class Fitted:
     problem: the raw `train`, `validation` and `test` rows.
     sweep: where members were ranked, a row for each, best first.
     findings: what the model's family adds, such as an RBF net's width.
+    cross_validation: with `folds`, the mean of the folds' scores, and each one's.
     """
 
     model: Model
@@ -98,6 +87,7 @@ class Fitted:
     findings: dict[str, Any]
     compile_seconds: float
     train_seconds: float
+    cross_validation: Score | None = None
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -114,6 +104,7 @@ class Fitted:
             "train_seconds": self.train_seconds,
         }
         summary |= self.scores.summary() | self.findings
+        summary["cross_validation"] = self.cross_validation
         return summary | {"sweep": self.sweep} if self.sweep else summary
 
     def describe_run(self) -> str:
@@ -128,5 +119,14 @@ class Fitted:
             text += f"; kept epoch {first}" if first == last else f"; kept epochs {first} to {last}"
         return text
 
+    def describe_scores(self) -> str:
+        """A line for each score."""
+        lines = [str(self.scores)]
+        if score := self.findings.get("out_of_fold"):
+            lines.append(f"out-of-fold (each row by one net that held it out): {score_text(score)}")
+        if score := self.cross_validation:
+            lines.append(f"cross-validated on {len(score['folds'])} folds: {score_text(score)}")
+        return "\n".join(lines)
+
     def __repr__(self) -> str:
-        return f"Fitted: {self.describe_run()}\n{self.scores}\n{self.model!r}"
+        return f"Fitted: {self.describe_run()}\n{self.describe_scores()}\n{self.model!r}"

@@ -8,6 +8,7 @@ import numpy as np
 from accel.backends.device import Loop, Program, repeating
 from accel.backends.memory import MAX_ELEMENTS, Array, Tensor, ceil_div
 from accel.data.rows import Rows, on_gpu, on_host
+from accel.data.sparse import SparseInputs
 from accel.errors import DataError
 from accel.graph.net import Net
 from accel.graph.plan import Plan
@@ -15,8 +16,11 @@ from accel.layers.layer import shape_text
 from accel.ops.clock import Time, batch_start
 from accel.ops.gather import MAX_GROUPS, Gather
 from accel.ops.operation import Op
+from accel.ops.scatter import Scatter
 from accel.randomness import fold, half_bits, permutation, purpose, seed_key
 
+MAX_NUMBERED_ROWS = 1 << 24
+"""float32 holds every row's number up to this."""
 UPLOAD_ELEMENTS = 1 << 22
 """Uploads go in pieces, so that the host never holds a second copy of the data."""
 
@@ -57,6 +61,19 @@ def step_weights(rows: Rows, steps: int) -> np.ndarray:
     return weights * (len(rows) / weights.sum())
 
 
+def _scatter(plan: Plan, x: object) -> Scatter | None:
+    """For sparse rows whose nonzeros fit the device. Others are made dense a piece at a time."""
+    if not isinstance(x, SparseInputs) or len(x) >= MAX_NUMBERED_ROWS:
+        return None
+    matrix, memory = x.matrix, plan.memory
+    room = min((memory.limit - memory.bytes) // 4, memory.device.largest_buffer_bytes)
+    if not 0 < matrix.nnz <= min(room // 8, MAX_ELEMENTS):
+        return None
+    starts, columns = (memory.holding(a[None], np.int32) for a in (matrix.indptr, matrix.indices))
+    numbers = memory.tensor(1, 1, 1, plan.rows)
+    return Scatter(starts, columns, memory.holding(matrix.data[None]), numbers, plan.input)
+
+
 class BatchLoader:
     """Deals `rows` to a plan in batches of at most `plan.rows`, epoch after epoch.
 
@@ -90,7 +107,9 @@ class BatchLoader:
             raise DataError("a run is limited to 2**31 rows and steps; use fewer epochs")
         self._shuffle = shuffle and self.epoch_steps > 1
         self._key = int(fold(seed_key(seed), purpose("shuffle"))[0])
-        sources = [(rows.x, plan.input), *extras]
+        scatter = _scatter(plan, rows.x)
+        numbers = np.arange(1, len(rows) + 1, dtype=np.float32) if scatter else rows.x
+        sources = [(numbers, scatter.numbers if scatter else plan.input), *extras]
         if scored:
             sources.append((step_weights(rows, plan.row_weights.steps), plan.row_weights))
             if rows.y is not None:
@@ -113,6 +132,7 @@ class BatchLoader:
         pairs = tuple(zip(self._tables, [tensor for _, tensor in sources], strict=True))
         self._steps_done = plan.memory.array(1, MAX_GROUPS, dtype=np.uint32)
         self.operations: list[Op] = [Gather(plan.clock, self._steps_done, pairs)]
+        self.operations += [scatter] if scatter else []
         self.streamed = self._capacity < len(rows)
         tables = zip(self._tables, self._sources, strict=True)
         self._copied = [(t, source) for t, source in tables if self.streamed or not t.share(source)]

@@ -224,7 +224,7 @@ class Net:
     def _lay_out(self) -> dict[str, Slot]:
         """Parameters of one learning rate lie together, those that decay first."""
         slots = [
-            Slot(node.name, parameter, 0, node.rate if parameter.trained else 0.0)
+            Slot(node.name, parameter, 0, node.rate * parameter.rate if parameter.trained else 0.0)
             for node in self.nodes.values()
             for parameter in node.layer.parameters(self.input_shapes(node))
         ]

@@ -92,8 +92,7 @@ class PlanContext(LayerContext):
 
     @property
     def input_density(self) -> float:
-        is_data = self.plan.values[self.node.inputs[0]] == self.plan.input
-        return self.plan.input_density if is_data else 1.0
+        return self.plan.densities.get(self.plan.values[self.node.inputs[0]], 1.0)
 
     @property
     def output(self) -> Tensor:
@@ -171,7 +170,6 @@ class Plan:
     ) -> None:
         self.net, self.weights, self.rows, self.steps = net, weights, rows, steps
         self.training, self.truncate, self._input_gradient = training, truncate, input_gradient
-        self.input_density = input_density
         self.members = weights.members
         self.memory = Memory(weights.memory.device)
         self.memory.bytes = weights.memory.bytes
@@ -185,6 +183,7 @@ class Plan:
         self._order = [node for group in net.groups for node in group.nodes]
         self.values = {INPUT: self._tensor(INPUT, members=1)}
         self.sums = dict(self.values)
+        self.densities = {self.input: input_density}
         for node in self._order:
             self._allocate(node)
 
@@ -201,9 +200,14 @@ class Plan:
 
     def _allocate(self, node: Node) -> None:
         name, function = node.name, node.layer.function
-        self.values[name] = (
-            self.values[node.inputs[0]] if self._is_view(node) else self._tensor(name)
-        )
+        source = self.values.get(node.inputs[0])
+        if self._is_view(node):
+            self.values[name] = self.values[node.inputs[0]]
+        elif node.layer.is_fixed and source in self.densities and name != self.net.output:
+            self.values[name] = self._tensor(name, members=1)
+            self.densities[self.values[name]] = node.layer.density(self.densities[source])
+        else:
+            self.values[name] = self._tensor(name)
         apart = function != SOFTMAX and function_of(function).needs_input
         self.sums[name] = self._tensor(name) if apart else self.values[name]
 

@@ -13,6 +13,7 @@ from accel.layers.rbf import Rbf
 from accel.layers.recurrent import GRU, LSTM, Clockwork
 from accel.layers.shaping import Flatten, Reshape
 from accel.layers.steps import Delay, Last
+from accel.layers.tabular import PiecewiseLinear, ScaledDense
 
 __all__ = [
     "GRU",
@@ -36,9 +37,11 @@ __all__ = [
     "OneMinus",
     "Outputs",
     "Pad",
+    "PiecewiseLinear",
     "RandomShift",
     "Rbf",
     "Reshape",
+    "ScaledDense",
     "Select",
     "Softmax",
     "Sum",

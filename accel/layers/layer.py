@@ -37,6 +37,8 @@ class Parameter:
     centre: float = 0.0
     decayed: bool = False
     trained: bool = True
+    rate: float = 1.0
+    """Multiplies its learning rate."""
 
     @property
     def size(self) -> int:
@@ -62,6 +64,8 @@ class Layer(ABC):
     needs_sequence: ClassVar[bool] = False
     """Whether it looks across steps."""
     takes_sequence: ClassVar[bool] = True
+    is_fixed: ClassVar[bool] = False
+    """Whether it neither learns nor draws random numbers, so that members can share its output."""
     delays: ClassVar[bool] = False
     """Whether it reads only its input's earlier steps, and so may close a cycle."""
 
@@ -122,6 +126,10 @@ class Layer(ABC):
     def heads(self, shape: Shape) -> tuple[Head, ...] | None:
         """If it only applies output functions to its input: those, for a loss to take over."""
         return None
+
+    def density(self, input_density: float) -> float:
+        """About what share of its outputs is not zero, if that is known."""
+        return 1.0
 
     def multiplications(self, inputs: Sequence[Shape]) -> int:
         """The multiply-adds of one row and step, forwards."""

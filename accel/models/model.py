@@ -24,6 +24,8 @@ from accel.graph.serialisation import can_describe, describe_net, plain, read_ne
 from accel.layers.layer import shape_text
 from accel.models import inference, scores
 from accel.models.arrays import rows_of_arrays
+from accel.models.calibration import Calibration, flat_inputs
+from accel.models.evaluation import Evaluation
 from accel.models.file import ModelFile
 from accel.ops.costs import Cost, Loss, objectives
 from accel.ops.functions import SOFTMAX
@@ -46,6 +48,8 @@ class Model:
     """The name of the class in a model file."""
     rows_are_ordered: ClassVar[bool] = False
     """Whether its rows follow one another in time, so that only the last can be held out."""
+    calibration: Calibration | None = None
+    """Its errors on held-out rows, from which it gives intervals."""
 
     def __init__(
         self,
@@ -138,6 +142,7 @@ class Model:
             "codec": self.codec and self.codec.to_json(),
             "settings": self.settings(),
             "about": self.about,
+            "calibration": self.calibration and self.calibration.to_json(),
         }
         return ModelFile(
             metadata, {n: self.parameter(n).astype(np.float32) for n in self.net.slots}
@@ -166,6 +171,8 @@ class Model:
         for name in net.slots:
             model.set_parameter(name, file.arrays[name])
         model.about = dict(metadata["about"])
+        if metadata.get("calibration") is not None:
+            model.calibration = Calibration.from_json(metadata["calibration"])
         return model
 
     def save(self, path: PathLike) -> None:
@@ -293,7 +300,8 @@ class Model:
         """How far the members disagree, shaped as `predict`.
 
         It is their standard deviation: of a number, in its units; of a class target, in the
-        probability of the predicted class.
+        probability of the predicted class. It is not an error bar, since it leaves out the noise in
+        the data and the errors that the members share; for that, use `predict_interval`.
         """
         parts: list[np.ndarray] = []
         for batch in (
@@ -314,15 +322,48 @@ class Model:
                 parts.append(columns[0] if len(columns) == 1 else np.stack(columns, axis=1))
         return np.concatenate(parts)
 
-    def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
+    def _interval(self, rows: Rows, level: float) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        """Each number target's name, and its low and high ends."""
+        numbers = [(t, run.start) for t, run in self.scored_targets() if t.kind == "number"]
+        if not numbers:
+            raise AccelError(
+                f"this model predicts classes; for how sure it is, use {setting('proba', True)}"
+            )
+        if self.calibration is None:
+            raise AccelError(
+                "this model holds no errors on held-out rows, which intervals need; "
+                f"train with {setting('model', 'tabular')}, or with {setting('validation')}"
+            )
+        members, x = np.concatenate(list(self.member_outputs(rows)), axis=1), flat_inputs(rows)
+        return [
+            (t.name, *self.calibration.bounds(t, x, members[..., place], level))
+            for t, place in numbers
+        ]
+
+    def predict_interval(self, x: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high ends that hold the true number in a share `level` of the rows.
+
+        Each is [rows], or [rows, targets] if several are numbers.
+        """
+        parts = [
+            np.array([ends for _, *ends in self._interval(rows, level)]) for rows in self.parts(x)
+        ]
+        low, high = np.concatenate(parts, axis=2).transpose(1, 2, 0)
+        return (low[:, 0], high[:, 0]) if low.shape[1] == 1 else (low, high)
+
+    def table(
+        self, x: Any, proba: bool = False, spread: bool = False, interval: float | None = None
+    ) -> list[tuple[str, Any]]:
         """Named columns with a row for each input row: predictions, then what else is asked."""
-        tables = [self._table(rows, proba, spread) for rows in self.parts(x)]
+        tables = [self._table(rows, proba, spread, interval) for rows in self.parts(x)]
         return [
             (same[0][0], np.concatenate([part for _, part in same]))
             for same in zip(*tables, strict=True)
         ]
 
-    def _table(self, rows: Rows, proba: bool, spread: bool) -> list[tuple[str, Any]]:
+    def _table(
+        self, rows: Rows, proba: bool, spread: bool, interval: float | None
+    ) -> list[tuple[str, Any]]:
         outputs = self.outputs(rows)
         codec = self.codec_or_identity()
         names, several = codec.target_names, len(codec.targets) > 1
@@ -334,6 +375,8 @@ class Model:
                 for label in t.classes
             ]
             columns += zip(labels, self.probabilities(outputs).T, strict=True)
+        for name, low, high in () if interval is None else self._interval(rows, interval):
+            columns += [(f"low({name})", low), (f"high({name})", high)]
         if spread:
             if self.members == 1:
                 raise AccelError(
@@ -368,7 +411,7 @@ class Model:
 
     def score_batches(self, batches: Iterable[tuple[np.ndarray, Rows]]) -> scores.Score:
         """`evaluate`, for mean outputs beside their rows. Memory does not grow with them."""
-        evaluation = scores.Evaluation(self.net.heads, self.loss, self.scored_targets())
+        evaluation = Evaluation(self.net.heads, self.loss, self.scored_targets())
         for outputs, rows in batches:
             evaluation.add(outputs, rows)
         return evaluation.score()

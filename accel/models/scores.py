@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from accel.data import Target
+from accel.data import Target, folds
 from accel.data.rows import Rows
 from accel.graph.loader import step_weights
 from accel.ops.costs import Head, Loss, cost_of, head_losses
 from accel.ops.functions import SOFTMAX
-
-BLOCK_ROWS = 4096
-MAX_CONFUSED_CLASSES = 1000
 
 Score = dict[str, Any]
 """What `Model.evaluate` gives: `rows`, `loss`, and whatever suits the targets."""
@@ -126,66 +123,10 @@ class TargetScores:
         return scores
 
 
-def constant_scores(targets: Sequence[tuple[Target, slice]], rows: Rows) -> dict[str, float]:
-    """The overall scores of always predicting these rows' mean, or their commonest class."""
+def stratified_folds(
+    targets: Sequence[tuple[Target, slice]], rows: Rows, count: int, seed: int
+) -> np.ndarray:
+    """Each row's fold, with every class of the first class target spread evenly."""
     assert rows.y is not None
-    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(rows), BLOCK_ROWS)]
-    outputs = rows.y.shape[-1]
-    totals, counts = np.zeros(outputs), np.zeros(outputs)
-    for block in blocks:
-        wanted = rows.y[block].reshape(-1, outputs)
-        totals += np.nansum(wanted, axis=0)
-        counts += (~np.isnan(wanted)).sum(axis=0)
-    means, scores = (totals / np.maximum(counts, 1)).astype(np.float32), TargetScores(targets)
-    for block in blocks:
-        scores.add(np.broadcast_to(means, (1, *rows.y[block].shape)), rows, block)
-    return {name: float(values[0]) for name, values in scores.overall().items()}
-
-
-def confusion(outputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """[true class, predicted class]: counts of rows, for one class target."""
-    known, classes = wanted.sum(axis=1) > 0.5, wanted.shape[1]
-    pairs = wanted[known].argmax(axis=1) * classes + outputs[known].argmax(axis=1)
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-
-
-class Evaluation:
-    """All that `Model.evaluate` gives, added up a batch at a time."""
-
-    def __init__(
-        self, heads: tuple[Head, ...], loss: Loss, targets: Sequence[tuple[Target, slice]]
-    ) -> None:
-        self._heads, self._loss, self._targets = heads, loss, targets
-        self._scores = TargetScores(targets)
-        self._classes = targets[0][0].classes if len(targets) == 1 else ()
-        self._confusion: Any = 0
-        self._rows, self._scored, self._cost, self._weight = 0, 0, 0.0, 0.0
-
-    def add(self, outputs: np.ndarray, rows: Rows) -> None:
-        """outputs: [rows, outputs] or [rows, steps, outputs]."""
-        assert rows.y is not None
-        wanted = rows.y.reshape(outputs.shape)
-        weights = np.ones((len(rows), outputs.shape[1] if outputs.ndim == 3 else 1))
-        if rows.weight is not None:
-            weights *= rows.weight[:, None]
-        if rows.lengths is not None and outputs.ndim == 3:
-            weights *= np.arange(outputs.shape[1]) < rows.lengths[:, None]
-        self._rows += len(rows)
-        self._scored += int((~np.isnan(wanted).reshape(len(rows), -1).all(axis=1)).sum())
-        self._cost += summed_loss(self._heads, self._loss, outputs, wanted, weights)
-        self._weight += float(weights.sum())
-        self._scores.add(outputs[None], rows, slice(None))
-        if 0 < len(self._classes) <= MAX_CONFUSED_CLASSES:
-            self._confusion += confusion(*real_steps(outputs, wanted, rows.lengths))
-
-    def score(self) -> Score:
-        def floats(named: dict[str, np.ndarray]) -> dict[str, float]:
-            return {name: float(values[0]) for name, values in named.items()}
-
-        score: Score = {"rows": self._rows, "scored": self._scored}
-        score |= {"loss": self._cost / (self._weight or 1), **floats(self._scores.overall())}
-        if len(self._targets) > 1:
-            score["targets"] = {name: floats(one) for name, one in self._scores.each().items()}
-        if isinstance(self._confusion, np.ndarray):
-            score |= {"classes": list(self._classes), "confusion": self._confusion.tolist()}
-        return score
+    runs = [run for target, run in targets if target.kind == "class"]
+    return folds(rows.y[:, runs[0]].argmax(axis=1) if runs else None, len(rows), count, seed)

@@ -31,6 +31,12 @@ COSTS = {
             "-t * log(max(y, 1e-30)) - (1 - t) * log(max(1 - y, 1e-30))",
             "(y - t) / max(y * (1 - y), 1e-30)",
         ),
+        ("mae", "abs(y - t)", "sign(y - t)"),
+        (
+            "huber",
+            "min(abs(y - t), 1) * (abs(y - t) - 0.5 * min(abs(y - t), 1))",
+            "min(max(y - t, -1), 1)",
+        ),
         ("nll", "-t * log(max(y, 1e-30))", "-t / max(y, 1e-30)"),
     ]
 }

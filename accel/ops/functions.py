@@ -65,6 +65,7 @@ FUNCTIONS = {
         ("softsign", "x / (1 + abs(x))", "(1 - abs(y)) ** 2", 1.0, None),
         ("relu", "max(x, 0)", _STEP, _RECTIFIER_GAIN, passes.relu),
         ("leaky_relu", "max(x, 0.01 * x)", "1 if y > 0 else 0.01", _RECTIFIER_GAIN, None),
+        ("silu", "x * sigmoid(x)", "y + sigmoid(x) * (1 - y)", _RECTIFIER_GAIN, None),
         ("softplus", "softplus(x)", "1 - exp(-y)", _RECTIFIER_GAIN, None),
     ]
 }

@@ -6,10 +6,11 @@ from functools import partial
 from accel.errors import choose
 from accel.optim.optimizer import Optimizer
 from accel.optim.rprop import VARIANTS, Rprop
-from accel.optim.rules import Adagrad, Adam, Momentum
+from accel.optim.rules import Adagrad, Adam, AdamW, Momentum
 
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "adam": Adam,
+    "adamw": AdamW,
     "sgd": Momentum,
     "adagrad": Adagrad,
     "rprop": Rprop,

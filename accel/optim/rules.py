@@ -52,7 +52,7 @@ class Adam(ElementwiseOptimizer):
     epsilon: float = 1e-8
 
     default_rates: ClassVar = {"one-cycle": 0.005, "constant": 0.001}
-    state = ("mean", "square")
+    state: ClassVar[tuple[str, ...]] = ("mean", "square")
     prelude = """const float warm = sqrt(1.0f - pow(beta2, step));
         const float stride = rate * warm / (1.0f - pow(beta1, step));"""
     fragment = """mean = beta1 * mean + (1.0f - beta1) * g;
@@ -82,6 +82,38 @@ class Adam(ElementwiseOptimizer):
         np.divide(mean, g, out=g)
         g *= now.rate * (warm / (1 - self.beta1**now.step))
         w -= g
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam, but weight decay is w -= rate decay w. Loshchilov and Hutter (2019)."""
+
+    decoupled = True
+
+
+@dataclass(frozen=True)
+class AveragedAdamW(AdamW):
+    """AdamW that also keeps a running `average` of the weights, over about the last `span` of
+    the steps so far. Polyak and Juditsky (1992); Izmailov and others (2018).
+    """
+
+    span: float = 0.1
+
+    state: ClassVar = (*Adam.state, "average")
+    prelude = (
+        Adam.prelude + "\n        const float fresh = 1.0f / (1.0f + span_share * (step - 1.0f));"
+    )
+    fragment = Adam.fragment + "\n            average += fresh * (w - average);"
+
+    def arguments(self) -> dict[str, float | int]:
+        arguments = super().arguments()
+        arguments["span_share"] = arguments.pop("span")  # the kernel has a span of its own
+        return arguments
+
+    def apply(self, now: Moment, w: np.ndarray, g: np.ndarray, state: list[np.ndarray]) -> None:
+        *moments, average = state
+        super().apply(now, w, g, moments)
+        average += (w - average) / (1 + self.span * (now.step - 1))
 
 
 @dataclass(frozen=True)

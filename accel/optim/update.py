@@ -42,6 +42,8 @@ class ElementwiseOptimizer(Optimizer):
     state: ClassVar[tuple[str, ...]]
     fragment: ClassVar[str]
     prelude: ClassVar[str] = ""
+    decoupled: ClassVar[bool] = False
+    """Whether weight decay shrinks the weights directly, and does not enter the gradient."""
 
     def arguments(self) -> dict[str, float | int]:
         """The settings, by the names that the fragment uses."""
@@ -108,7 +110,11 @@ class Update(Op):
                 run = np.s_[some, start : start + CACHED_ELEMENTS]
                 w, g = weights[run], self.gradients.data[run]
                 if decaying and start < self.decayed:
-                    g[:, : self.decayed - start] += decay[some] * w[:, : self.decayed - start]
+                    head = np.s_[:, : self.decayed - start]
+                    if self.rule.decoupled:
+                        w[head] *= 1 - rate[some] * decay[some]
+                    else:
+                        g[head] += decay[some] * w[head]
                 state = [array.data[run] for array in self.state]
                 self.rule.apply(Moment(step, rate[some], worse[some]), w, g, state)
                 if step % 32 == 0:

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from accel.data import Codec, Rows
+from accel.data import Codec, Rows, Target
 from accel.files import PathLike
-from accel.models.scores import confusion, target_runs
+from accel.models.evaluation import confusion
+from accel.models.scores import target_runs
 from accel.plots.canvas import figure, show_image
 
 MISTAKES = (4, 6)
 MAX_LABELLED = 25
+MAX_POINTS = 20_000
 
 
 def _confusion(axes: Any, counts: np.ndarray, labels: list[str]) -> None:
@@ -42,6 +44,21 @@ def _mistakes(
         axes.set_title(f"{labels[true[row]]} → {labels[predicted[row]]}", size=8)
 
 
+def _regression(panel: Any, target: Target, outputs: np.ndarray, wanted: np.ndarray) -> None:
+    known = ~np.isnan(wanted)
+    true, predicted = target.in_units(wanted[known]), target.predicted(outputs[known])
+    residuals = true - predicted
+    rmse, shown = np.sqrt(np.mean(residuals**2)), slice(None, None, 1 + len(true) // MAX_POINTS)
+    above, below = panel.subplots(2, sharex=True, height_ratios=(2, 1))
+    r2 = f", R² {1 - rmse**2 / true.var():.3f}" if true.var() else ""
+    above.set(title=f"{target.name[:32]}: RMSE {rmse:.4g}{r2}", ylabel="true value")
+    above.plot(predicted[shown], true[shown], ".", alpha=0.4)
+    above.axline((true.mean(),) * 2, slope=1, color="gray")
+    below.plot(predicted[shown], residuals[shown], ".", alpha=0.4)
+    below.axhline(0, color="gray")
+    below.set(xlabel="predicted value", ylabel="residual")
+
+
 def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarray) -> None:
     """For each target a confusion matrix, or predictions against truth; for images, mistakes too.
 
@@ -54,15 +71,12 @@ def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarra
     with figure(path, 5.5 * count, 5) as drawn:
         panels = np.atleast_1d(drawn.subfigures(1, count))
         for panel, (target, run) in zip(panels, runs, strict=False):
-            axes, labels = panel.subplots(), [str(label)[:16] for label in target.classes]
+            labels = [str(label)[:16] for label in target.classes]
             if target.kind == "class":
+                axes = panel.subplots()
                 axes.set_title(f"{target.name[:32]}: confusion matrix")
                 _confusion(axes, confusion(outputs[:, run], rows.y[:, run]), labels)
             else:
-                true, predicted = target.in_units(rows.y[:, run]), target.predicted(outputs[:, run])
-                axes.set_title(f"{target.name[:32]}: predicted against true")
-                axes.plot(true, predicted, ".", alpha=0.4)
-                axes.axline((np.nanmean(true),) * 2, slope=1, color="gray")
-                axes.set(xlabel="true value", ylabel="predicted value")
+                _regression(panel, target, outputs[:, run.start], rows.y[:, run.start])
             if pictured and run.start == 0:
                 _mistakes(panels[-1], rows.x, outputs[:, run], rows.y[:, run], labels)

@@ -127,6 +127,9 @@ class _Ranges:
         self.begun = True
         return outcomes
 
+    def pending_epochs(self) -> float:
+        return 0.0  # the workers report only what they finish
+
     def close(self) -> RestartResults:
         finished = RestartResults.none(self._size)
         with suppress(OSError, concurrent.futures.CancelledError):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from accel.data import Rows, folds
+from accel.data import Rows
 from accel.graph.net import Net
+from accel.models.calibration import Calibration
 from accel.models.model import Model
-from accel.models.scores import target_runs
+from accel.models.scores import stratified_folds
 from accel.optim.restarts import HUGE
 from accel.search.bouncers import Bouncer
 from accel.search.job import NO_FOLD, Job
@@ -20,17 +21,6 @@ VARIANT_RESTARTS = 8
 AVERAGED = 4
 """A variant is scored by the average of its best nets, as the final model will be."""
 MIN_ROWS = 25
-
-
-def stratified_folds(model: Model, rows: Rows, count: int, seed: int) -> np.ndarray:
-    """Each row's fold, with every class of the first class target spread evenly."""
-    assert rows.y is not None
-    runs = [
-        r for t, r in target_runs(model.codec.targets if model.codec else ()) if t.kind == "class"
-    ]
-    return folds(
-        np.nan_to_num(rows.y[:, runs[0]]).argmax(axis=1) if runs else None, len(rows), count, seed
-    )
 
 
 def _same_starts(
@@ -57,7 +47,9 @@ class DecayTrial:
         trying = replace(
             job,
             variants=[(decay, fold) for decay in decays for fold in left_out],
-            folds=None if validation else stratified_folds(model, job.rows, count, job.seed),
+            folds=None
+            if validation
+            else stratified_folds(model.scored_targets(), job.rows, count, job.seed),
             rule=replace(job.rule, target=-HUGE),
             bouncer=partial(_same_starts, job.bouncer, len(decays), len(left_out)),
         )
@@ -68,9 +60,10 @@ class DecayTrial:
         """How many restarts a whole trial takes."""
         return len(self.job.variants) * VARIANT_RESTARTS
 
-    def _score(
+    def _outputs(
         self, model: Model, found: RestartResults, place: int, keep: int
-    ) -> dict[str, Any] | None:
+    ) -> np.ndarray | None:
+        """For the held-out rows, with the decay at `place`."""
         rows, per_decay = (
             self.validation or self.job.rows,
             len(self.job.variants) // len(self.decays),
@@ -85,10 +78,20 @@ class DecayTrial:
             in_fold = self.job.row_folds() == self.job.variants[variant][1]
             held_out = slice(None) if self.validation else np.flatnonzero(in_fold)
             outputs[held_out] = with_members(model, best).outputs(rows.take(held_out))
-        return {"weight_decay": self.decays[place], **model.score_batches([(outputs, rows)])}
+        return outputs
 
     def ranking(self, model: Model, found: RestartResults, keep: int) -> list[dict[str, Any]]:
         """The held-out score of each decay that has nets for all its folds, best first."""
-        scores = [self._score(model, found, place, keep) for place in range(len(self.decays))]
-        ranked = [score for score in scores if score and np.isfinite(score["loss"])]
-        return sorted(ranked, key=lambda score: score["loss"])
+        rows, scores = self.validation or self.job.rows, []
+        for place, decay in enumerate(self.decays):
+            if (outputs := self._outputs(model, found, place, keep)) is not None:
+                scores.append({"weight_decay": decay, **model.score_batches([(outputs, rows)])})
+        return sorted((s for s in scores if np.isfinite(s["loss"])), key=lambda s: s["loss"])
+
+    def calibration(
+        self, model: Model, found: RestartResults, decay: float, keep: int
+    ) -> Calibration | None:
+        """Intervals from the held-out errors at one of the ranked decays."""
+        outputs = self._outputs(model, found, list(self.decays).index(decay), keep)
+        assert outputs is not None
+        return Calibration.of(model.scored_targets(), [(outputs, self.validation or self.job.rows)])

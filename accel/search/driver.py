@@ -43,6 +43,7 @@ def run_restarts(
             while not state.reason:
                 results = source.poll()
                 state.seconds = earlier + time.perf_counter() - started
+                state.pending_epochs = source.pending_epochs()
                 if len(results):
                     state.enter(results)
                 out_of_time = stop.seconds is not None and state.seconds >= stop.seconds

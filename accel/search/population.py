@@ -172,7 +172,7 @@ class LayeredPopulation(Population):
                 self._end()
 
 
-def _usual_slots(job: Job, device: Device, wiring: Wiring | None) -> int:
+def _default_slots(job: Job, device: Device, wiring: Wiring | None) -> int:
     """Enough members to keep the device busy between the host's visits, and no more."""
     shape, rows, size = device.shape, len(job.rows), job.net.size
     if wiring is None:
@@ -199,7 +199,7 @@ def make_population(
     wiring = None if layered else wiring_of(job.net)
     if wiring is not None and not fused.pays(wiring, len(job.rows), device.shape):
         wiring = None
-    slots = min(restarts, slots or _usual_slots(job, device, wiring))
+    slots = min(restarts, slots or _default_slots(job, device, wiring))
     if wiring is None:
         return LayeredPopulation(job, slots, device)
     steps_of(job.net, job.rows if not job.net.sequence else _layered_rows(job)[0])

@@ -26,6 +26,9 @@ class Source(Protocol):
     def poll(self) -> RestartResults:
         """Work for a moment. Gives the next restarts in order, perhaps none."""
 
+    def pending_epochs(self) -> float:
+        """About how many epochs the restarts that are not yet handed on have had."""
+
     def close(self) -> RestartResults:
         """Stop. Gives the best so far of any restarts that were not handed on."""
 
@@ -50,7 +53,7 @@ class Runner:
         self._status = np.zeros((population.slots, len(Status)), np.float32)
         self._in_slot = np.zeros(population.slots, np.int64)
         self._best = np.zeros((population.slots, job.net.size), np.float32)
-        self._part, self._pace, self._usual_epochs = 0, 1, 64.0
+        self._part, self._pace, self._typical_epochs = 0, 1, 64.0
         self.begun = False
         self.assign(restarts)
         self.compile_seconds = time.perf_counter() - started
@@ -86,7 +89,7 @@ class Runner:
         population, rule, first = self.population, self._job.rule, self._part
         # A finished member idles until the launch ends, so that must be well before the next does.
         uneven = rule.patience or rule.target > -HUGE
-        most = max(8, int(self._usual_epochs / 6)) if uneven else rule.epochs
+        most = max(8, int(self._typical_epochs / 6)) if uneven else rule.epochs
         epochs = 1 if first else max(1, min(self._pace // population.parts, most))
         end = min(first + self._pace, population.parts)
         started = time.perf_counter()
@@ -121,8 +124,8 @@ class Runner:
         if not len(ended):
             return self._waiting[:0]
         fresh = self._outcomes(ended)
-        self._usual_epochs += (
-            (fresh.epochs.mean() - self._usual_epochs) * len(ended) / len(was_running)
+        self._typical_epochs += (
+            (fresh.epochs.mean() - self._typical_epochs) * len(ended) / len(was_running)
         )
         self._status[ended, Status.STATE] = IDLE
         waiting = self._waiting + fresh
@@ -130,6 +133,11 @@ class Runner:
         ready = int((waiting.restarts[order] == self._due + np.arange(len(order))).sum())
         self._waiting, self._due = waiting[order[ready:]], self._due + ready
         return waiting[order[:ready]]
+
+    def pending_epochs(self) -> float:
+        epochs = self._status[self._status[:, Status.STATE] == RUNNING, Status.EPOCH]
+        started = len(epochs) * self._part / self.population.parts
+        return float(self._waiting.epochs.sum() + epochs.sum() + started)
 
     def close(self) -> RestartResults:
         begun = (self._status[:, Status.STATE] == RUNNING) & (self._status[:, Status.EPOCH] > 0)

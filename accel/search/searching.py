@@ -16,8 +16,9 @@ from accel.families.results import Scores
 from accel.models.model import Model
 from accel.models.scores import Score, score_text
 from accel.search.checkpoints import FINAL, TRIAL, SearchCheckpoint, identity
-from accel.search.decay_trial import MIN_ROWS, DecayTrial
+from accel.search.decay_trial import MIN_ROWS, VARIANT_RESTARTS, DecayTrial
 from accel.search.driver import StartRestarts, on_device, run_restarts
+from accel.search.duration import DurationNotice
 from accel.search.job import NO_FOLD, Job
 from accel.search.results import RestartResults, with_members
 from accel.search.settings import Search
@@ -178,7 +179,11 @@ def search_net(
         describe = partial(identity, job, settings, validation, decays, keep)
         checkpoint = SearchCheckpoint(Checkpoint(checkpointing, model, describe), model)
 
+    trial_restarts = len(decays) * (1 if validation else settings.folds) * VARIANT_RESTARTS
+    notice = DurationNotice(stop, trial_restarts if holds_out else 0, rule.epochs, len(rows))
+
     def on_results(state: SearchState) -> None:
+        notice.update(states.values())
         if on_progress:
             on_progress(state)
         if checkpoint:
@@ -194,6 +199,7 @@ def search_net(
         return run_restarts(start, job, state, first, on_results)
 
     ranking: list[Score] = []
+    calibration = None
     kept, decay = None, decays[0] if len(decays) == 1 else UNTRIED_DECAY
     if holds_out:
         trial = DecayTrial.of(job, model, decays, settings.folds, validation)
@@ -203,7 +209,9 @@ def search_net(
         scorer = model.copy([0])
         scorer.backend = CpuDevice()
         ranking = trial.ranking(scorer, state.kept, keep)
-        decay = ranking[0]["weight_decay"] if ranking else decay
+        if ranking:
+            decay = ranking[0]["weight_decay"]
+            calibration = trial.calibration(scorer, state.kept, decay, keep)
         if state.reason == "interrupted":
             kept, decay = _cut_short(trial, state.kept, ranking, keep)
         elif not ranking and len(state.kept):
@@ -224,7 +232,7 @@ def search_net(
             f"Try a smaller {setting('lr')} or {setting('most_step')}, or another activation."
         )
     best = with_members(model, kept)
-    best.seed, best.about["rows"] = settings.seed, len(rows)
+    best.seed, best.about["rows"], best.calibration = settings.seed, len(rows), calibration
     best.about["search"] = {
         "restarts": state.restarts,
         "weight_decay": decay,

@@ -55,6 +55,8 @@ class SearchState:
         self.restarts = self.failed = self.epochs = 0
         self.best, self.goal, self.seconds = math.inf, 0.0, 0.0
         self.compile_seconds = 0.0
+        self.pending_epochs = 0.0
+        """Those of the restarts that are running, or waiting for their turn to be read."""
         self.minima, self.stride = np.zeros(0), 1
         self.trail = np.zeros((0, 3))
         self.reason: str | None = None

@@ -12,6 +12,7 @@ import numpy as np
 from accel import layers as L
 from accel.backends.device import Device
 from accel.data import Rows
+from accel.data.sparse import SparseInputs
 from accel.families.rbf.centres import lloyd
 from accel.families.rbf.least_squares import moments
 from accel.graph.net import Net, Node
@@ -19,6 +20,7 @@ from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.optim.restarts import RestartRule
 from accel.optim.rprop import Rprop
+from accel.optim.rules import AveragedAdamW
 from accel.search.job import Job
 from accel.search.results import RestartResults
 from accel.search.runner import Runner
@@ -79,6 +81,21 @@ def trained(device: Device, **settings: Any) -> Results:
     return [model.weights, np.array(history.train_losses), model.outputs(rows)]
 
 
+def sparse_rows(device: Device) -> Results:
+    """Two epochs on rows that are stored as their nonzeros, with averaged AdamW."""
+    x: Any = SparseInputs(_normal(37, 150) * (_normal(37, 150, seed=1) > 1.5))
+    model = Model(Net(150, [L.Dense(2)]), backend=device)
+    train(
+        model,
+        Rows(x, _normal(37, 2)),
+        optimizer=AveragedAdamW(),
+        batch=19,
+        epochs=2,
+        weight_decay=1,
+    )
+    return [model.weights, model.outputs(Rows(x))]
+
+
 def streamed(device: Device) -> Results:
     """An update from two steps of one sequence."""
     model = Model(Net(2, [L.Dense(19, "tanh"), L.Dense(67)], sequence=True), backend=device)
@@ -128,6 +145,11 @@ _CONVOLUTIONS = [
     L.Pad((1, 0, 0, 2)),
     L.Conv(5, 2, stride=(1, 2), padding=(1, 0, 2, 1)),
 ]
+_TABULAR = [
+    L.Dense(3),
+    L.PiecewiseLinear([[-1, 0, 0.5], [], [0, 1]], limit=1.5),
+    L.ScaledDense(35),
+]
 _PRODUCT = [Node("a", L.Dense(3, "tanh")), Node("b", L.Dense(3), "input")]
 
 JOBS: dict[str, list[Callable[[Device], Results]]] = {
@@ -146,6 +168,7 @@ JOBS: dict[str, list[Callable[[Device], Results]]] = {
     ],
     "rbf": [_gradients_of(2, [L.Rbf(17), L.Rbf(3)], 19), clustered],
     "sampling": [_gradients_of(5, [L.GaussianNoise(0.2), L.Dense(9), L.Dropout(0.3)], 35)],
+    "tables": [_gradients_of(2, _TABULAR, 35), sparse_rows],
     "population": [
         _search_of(3, [L.Dense(5, "tanh"), L.Dense(3, "softmax")], 101),
         _search_of(9, [L.Dense(13, "sigmoid"), L.Dense(1)], 33),

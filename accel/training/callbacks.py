@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from accel.data.rows import Rows, on_host
+from accel.data.sparse import SparseInputs
 from accel.errors import DivergedError, setting
 from accel.training.history import History
 from accel.training.loop import Callback, Run
@@ -36,7 +37,8 @@ class Divergence(Callback):
     def _largest_square(self) -> float:
         """Of any input or target. An outlier alone can cost about this much."""
         rows = self._rows
-        arrays = [on_host(a) for a in (rows.x, rows.y) if a is not None and a.dtype != np.uint8]
+        x = rows.x.matrix.data if isinstance(rows.x, SparseInputs) else rows.x
+        arrays = [on_host(a) for a in (x, rows.y) if a is not None and a.dtype != np.uint8]
         ends = [float(end.reduce(a, axis=None)) for a in arrays for end in (np.fmin, np.fmax)]
         return float(np.nanmax(np.square([1.0, *ends])))
 
@@ -67,8 +69,9 @@ class Validation(Callback):
 
     def on_epoch_end(self, run: Run) -> None:
         run.trainer.update_statistics()
-        run.watched, scores = self._validator.measure()
-        run.history.validation_losses.append(run.watched)
+        losses, scores = self._validator.measure()
+        run.watched = self._validator.watched(losses)
+        run.history.validation_losses.append(losses)
         if scores is not None:
             run.history.validation_scores.append(scores)
 
@@ -81,9 +84,9 @@ class KeepBest(Callback):
         # A run that has just been stopped still offers its last epoch.
         better = (run.watched < history.best_losses) & (run.active | (not run.active.any()))
         if history.best_weights is None:
-            history.best_weights = run.trainer.weights.read()
+            history.best_weights = run.trainer.predicting_weights.read()
         elif better.any():
-            history.best_weights[better] = run.trainer.weights.read()[better]
+            history.best_weights[better] = run.trainer.predicting_weights.read()[better]
         history.best_losses[better] = run.watched[better]
         history.best_epochs[better] = history.epochs
 

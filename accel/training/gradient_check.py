@@ -14,7 +14,7 @@ from accel.graph.loader import BatchLoader, steps_of
 from accel.graph.plan import Plan
 from accel.models.model import Model
 from accel.ops.reduce import clear
-from accel.training.trainer import scoring, summed_totals
+from accel.training.validator import scoring, summed_totals
 
 NUDGE = 1e-6
 

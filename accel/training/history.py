@@ -22,7 +22,8 @@ class History:
     seconds: the training time at the end of each epoch.
     stages: each epoch's stage, in a run that has several.
     best_epochs: with validation rows, the epoch whose weights each member keeps, from 1.
-    stopped_by: "epochs", "patience", "time", "hook", "separated" or "interrupted".
+    stopped_by: "epochs", "patience", "plateau", "time", "hook",
+        "separated" or "interrupted".
     """
 
     model: Model

@@ -20,7 +20,6 @@ from accel.training.loop import Callback, Run, run_loop
 from accel.training.recipe import Recipe
 from accel.training.statistics import BatchStatistics
 from accel.training.trainer import Trainer
-from accel.training.validator import Validator
 from accel.validation import check_float
 
 
@@ -95,15 +94,15 @@ def _callbacks(
 ) -> list[Callback]:
     trainer, recipe = run.trainer, run.trainer.recipe
     checkpoint = _checkpoint(run, validation, hooks)
-    divergence = callbacks.Divergence(trainer.rows, validated=validation is not None)
+    validator = trainer.validator(validation)
+    divergence = callbacks.Divergence(trainer.rows, validated=validator is not None)
     chosen: list[Callback] = [divergence]
     if recipe.time:
         # A run that keeps a checkpoint is expected to go on later, so it keeps its schedule.
         chosen.insert(
             0, callbacks.TimeLimit(recipe.time, not (checkpoint and checkpoint.where.regular))
         )
-    if validation is not None:
-        validator = Validator(trainer.model, trainer.weights, validation)
+    if validator is not None:
         chosen += [callbacks.Validation(validator), callbacks.KeepBest()]
     if recipe.patience:
         chosen.append(callbacks.Patience(recipe.patience, trainer.model.members))
@@ -139,7 +138,7 @@ def run_training(
         BatchStatistics(model.net, trainer.weights, trainer.rows).update()
         weights = trainer.weights.read()
     trained = _survivors(run.history, weights)
-    model.weights, model.restarts = trained.weights, trained.restarts
+    model.weights, model.restarts, model.calibration = trained.weights, trained.restarts, None
     model.about |= {"rows": len(trainer.rows), "recipe": trainer.recipe.described()}
     return run.history
 

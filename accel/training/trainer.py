@@ -8,9 +8,8 @@ from itertools import groupby
 import numpy as np
 
 from accel.backends.device import Device
-from accel.backends.memory import Array, Memory
+from accel.backends.memory import Array, Memory, Tensor
 from accel.data import Rows
-from accel.errors import DataError
 from accel.graph.loader import BatchLoader, steps_of
 from accel.graph.plan import Plan
 from accel.models.model import Model
@@ -21,22 +20,10 @@ from accel.optim.optimizer import ParameterGroup, Step, StepArrays
 from accel.optim.schedules import SCHEDULES
 from accel.training.recipe import Recipe
 from accel.training.statistics import BatchStatistics
+from accel.training.validator import Validator, scoring, summed_totals
 
 STATISTICS_ROWS = 8192
 """Enough rows for batch normalisation's means and variances, between epochs."""
-
-
-def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
-    """The forward pass and the loss. Rows without targets are their own."""
-    if rows.y is None and plan.input.shape != plan.output.shape:
-        raise DataError("there are no targets to train on")
-    targets = plan.input if rows.y is None else plan.targets
-    return plan.forward(scored=True) + plan.score(model.loss, targets)
-
-
-def summed_totals(plan: Plan) -> np.ndarray:
-    """[members]: the costs that a plan has added up."""
-    return plan.totals.read().sum(axis=(1, 2, 3), dtype=np.float64)
 
 
 def optimizer_step(plan: Plan, recipe: Recipe) -> tuple[Step, Array]:
@@ -102,6 +89,7 @@ class Trainer:
             seed=recipe.seed,
             epochs=recipe.epochs,
             most_bytes=most_bytes,
+            extras=self.extra_columns(),
         )
         self._step = device.record_loop(self.loader.operations + step + self.optimizer.operations)
         self._clear_totals = device.record([clear(plan.totals)])
@@ -114,8 +102,23 @@ class Trainer:
 
     def gradient_operations(self) -> list[Op]:
         """From a batch to `plan.gradients` and `plan.totals`. Other ways to learn override it."""
-        operations = scoring(self.model, self.plan, self.rows) + self.plan.backward()
+        return self.fused(scoring(self.model, self.plan, self.rows) + self.plan.backward())
+
+    def fused(self, operations: list[Op]) -> list[Op]:
         return fuse_output_layer(operations) if self.device.is_gpu else operations
+
+    def extra_columns(self) -> list[tuple[np.ndarray, Tensor]]:
+        """More values for each row, with the tensors that each batch's go to."""
+        return []
+
+    def validator(self, rows: Rows | None) -> Validator | None:
+        """What scores each epoch, given the user's validation rows."""
+        return None if rows is None else Validator(self.model, self.predicting_weights, rows)
+
+    @property
+    def predicting_weights(self) -> Array:
+        """Those that the model is to get."""
+        return self.weights
 
     def _rehearse(self) -> None:
         """Drivers finish compiling at the first launch. Take a step, and forget it."""
@@ -149,7 +152,7 @@ class Trainer:
     def current_weights(self) -> np.ndarray:
         """[members, net.size], ready to predict with."""
         self.update_statistics()
-        return self.weights.read().astype(np.float32)
+        return self.predicting_weights.read().astype(np.float32)
 
     def run(self, steps: int) -> np.ndarray:
         """Take steps, within one epoch. Gives each member's mean loss over the epoch so far."""

@@ -6,12 +6,27 @@ import numpy as np
 
 from accel.backends.memory import Array
 from accel.data import Rows
+from accel.errors import DataError
 from accel.graph.loader import BatchLoader
+from accel.graph.plan import Plan
 from accel.models.inference import forward_plan, read_outputs
 from accel.models.model import Model
 from accel.models.scores import TargetScores
+from accel.ops.operation import Op
 from accel.ops.reduce import clear
-from accel.training.trainer import scoring, summed_totals
+
+
+def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
+    """The forward pass and the loss. Rows without targets are their own."""
+    if rows.y is None and plan.input.shape != plan.output.shape:
+        raise DataError("there are no targets to train on")
+    targets = plan.input if rows.y is None else plan.targets
+    return plan.forward(scored=True) + plan.score(model.loss, targets)
+
+
+def summed_totals(plan: Plan) -> np.ndarray:
+    """[members]: the costs that a plan has added up."""
+    return plan.totals.read().sum(axis=(1, 2, 3), dtype=np.float64)
 
 
 class Validator:
@@ -42,6 +57,10 @@ class Validator:
         for outputs, taken in batches:
             scores.add(outputs, self.rows, taken)
         return scores.overall().get(scores.main_name, np.full(self._plan.members, np.nan))
+
+    def watched(self, losses: np.ndarray) -> np.ndarray:
+        """What chooses each member's best epoch."""
+        return losses
 
     def measure(self) -> tuple[np.ndarray, np.ndarray | None]:
         """[members] each: the mean loss, and the score."""

@@ -19,7 +19,8 @@ from accel.models.model import Model
 from accel.ops.clock import Time
 from accel.ops.reduce import Copy, clear
 from accel.training.recipe import Recipe
-from accel.training.trainer import optimizer_step, summed_totals
+from accel.training.trainer import optimizer_step
+from accel.training.validator import summed_totals
 
 
 class _Passes:

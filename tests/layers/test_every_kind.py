@@ -42,6 +42,8 @@ EXAMPLES = {
     "one_minus": on_features(L.OneMinus()),
     "outputs": on_features(L.Outputs([(3, "softmax"), (1, "sigmoid")])),
     "pad": on_maps(L.Pad((1, 0, 0, 2))),
+    "piecewise_linear": on_features(L.PiecewiseLinear([[-1, 0, 1], [], [0.1, 0.3], []], 2, 0.5)),
+    "scaled_dense": on_features(L.ScaledDense(3, "tanh", scale_rate=2)),
     "random_shift": on_maps(L.RandomShift(1)),
     "rbf": on_features(L.Rbf(3)),
     "reshape": on_features(L.Reshape((1, 2, 2))),

@@ -17,10 +17,12 @@ from accel.data.preprocessing.labels import check_numbers
 from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale
 from accel.data.preprocessing.targets import Target, encode_targets, fit_target
 from accel.data.rows import Rows
+from accel.data.sparse import SparseInputs
 from accel.data.table import Table, numbered
 from accel.data.values import Label, canonical, counted, listing, match_labels
 from accel.errors import DataError, setting
 
+_DENSE_VALUES = 1 << 23
 _MAX_LINES = 16
 """The most lines that `describe` spends on each of inputs, unused columns and targets."""
 
@@ -220,14 +222,24 @@ class Codec:
             left_out[_MAX_LINES:] = [f"and {rest} left out"]
         return lines + left_out + _describe_targets(self.targets, self.reasons)
 
-    def encode(self, dataset: Dataset) -> Rows:
-        """The rows as numbers. A class that training never saw is refused."""
+    def encode(self, dataset: Dataset, sparse: bool = False) -> Rows:
+        """The rows as numbers. A class that training never saw is refused.
+
+        sparse: store a large table of many categories as its nonzeros.
+        """
         y = None
         if self.targets and (table := dataset.targets) is not None:
             if set(table.names) != set(self.target_names):
                 table = _match_by_position(table, [self.target_names])
             y = encode_targets(self.typed_targets(table), self.targets)
         weight = None if dataset.weight is None else dataset.weight.astype(np.float32)
+        features = self.input_shape[0]
+        step = max(1, _DENSE_VALUES // features)
+        if sparse and features > 8 * len(self.columns) and len(dataset) > step:
+            table = self.input_table(dataset)
+            runs = (table.take(slice(start, start + step)) for start in range(0, len(table), step))
+            x: Any = SparseInputs.stacked(encode_columns(run, self.columns) for run in runs)
+            return Rows(x, y, weight)
         return Rows(self.encode_inputs(dataset), y, weight)
 
     def encode_inputs(self, x: Any) -> np.ndarray:

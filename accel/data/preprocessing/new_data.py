@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from accel.data.dataset import Dataset
-from accel.data.options import ReadOptions
+from accel.data.options import ReadOptions, resolve
 from accel.data.preprocessing.codec import Codec
 from accel.data.preprocessing.roles import read_weights, weight_column
 from accel.data.table import Table
@@ -19,6 +19,9 @@ def for_codec(
     if codec.image_shape:
         return Dataset(table, notes=notes)
     table = codec.name_columns(_without_trailing(table, codec), with_targets=True)
+    ids = (
+        None if options.id is None else _as_written(table, *resolve(options.id, table.names, "id"))
+    )
     table.require(codec.input_names + (codec.target_names if need_targets else ()))
     has_targets = codec.targets and all(name in table.position for name in codec.target_names)
     labelled = [c.name for c in codec.columns if c.categories]
@@ -32,7 +35,12 @@ def for_codec(
         y = codec.typed_targets(y)
     for part in filter(None, (x, y)):
         part.refuse_infinity()
-    return Dataset(x, y, weight, notes=notes)
+    return Dataset(x, y, weight, notes=notes, ids=ids)
+
+
+def _as_written(table: Table, name: str) -> tuple[str, np.ndarray]:
+    labels, codes = table.as_written([name]).labels(name)
+    return name, np.array([*labels, None], object)[codes]
 
 
 def header_rule(codec: Codec, first: list[str], decimal: str) -> bool | None:

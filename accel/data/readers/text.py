@@ -40,7 +40,7 @@ _HEAD_CHARACTERS = 1 << 18
 _HEAD_COLUMNS = 32
 """The guesses look at no more than this, which keeps a very wide file quick."""
 _BLOCK_BYTES = 1 << 21
-_BLOCK_FIELDS = 1 << 19
+_BLOCK_FIELDS = 1 << 18
 _MAX_ARROW_COLUMNS = 1000
 """pyarrow's reader sets up each column anew for each block, which a wider file cannot repay."""
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -192,7 +192,7 @@ def _arrow_blocks(source: TextSource, separator: str, layout: _Layout) -> Iterat
 def _row_blocks(rows: Iterable[Row], layout: _Layout, name: str) -> Iterator[Block]:
     width, line = layout.width, layout.first_line
     data = (row for row in _filled(rows) if row[0] >= layout.first_line)
-    while chunk := list(islice(data, max(16, _BLOCK_FIELDS // width))):
+    while chunk := list(islice(data, max(8, _BLOCK_FIELDS // width))):
         fields = [row[1] if len(row[1]) == width else _trim(row, width, name) for row in chunk]
         flat, count = strings(list(chain.from_iterable(zip(*fields, strict=True)))), len(chunk)
         lines = np.array([number for number, _ in chunk]) - line

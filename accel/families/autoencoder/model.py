@@ -162,10 +162,12 @@ class AutoencoderModel(Model):
         names = self.codec.input_names if self.codec else ()
         return list(zip(names or [f"x{n + 1}" for n in range(flat.shape[1])], flat.T, strict=True))
 
-    def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
-        if proba or spread:
+    def table(
+        self, x: Any, proba: bool = False, spread: bool = False, interval: float | None = None
+    ) -> list[tuple[str, Any]]:
+        if proba or spread or interval:
             raise AccelError(
-                "this model reconstructs its inputs; it has no probabilities or spread"
+                "this model reconstructs its inputs; it has no probabilities, spread or interval"
             )
         return self.columns(self.reconstruct(x))
 

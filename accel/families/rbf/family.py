@@ -96,7 +96,7 @@ class RbfNet(Family):
     def _descends(self) -> bool:
         return self.tune or self.solver == "gradient"
 
-    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+    def check_recipe(self, recipe: Recipe) -> None:
         unset = Recipe(seed=recipe.seed)
         changed = [name for name, value in vars(recipe).items() if value != getattr(unset, name)]
         if changed and not self._descends:
@@ -104,6 +104,8 @@ class RbfNet(Family):
                 f"{setting(changed[0])} does not apply to a fit by least squares; "
                 f"add {setting('solver', 'gradient')} or {setting('tune', True)}"
             )
+
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
         # A solved net wants small steps; outputs that start from nothing want large ones.
         return recipe.with_default_rate(0.002 if self.solver == "ridge" else 0.05)
 

@@ -77,8 +77,7 @@ class Forecaster(Family):
         if self.hidden is not None and self.design not in (*CELLS, "mlp"):
             raise AccelError(f"{setting('hidden')} does not apply to a net from a file")
 
-    @property
-    def default_members(self) -> int:
+    def default_members(self, problem: Problem) -> int:
         return 8
 
     def load(self, sources: Sources, seed: int) -> Problem:

@@ -154,7 +154,9 @@ class SeriesModel(Model):
         deviations = np.concatenate([b.std(axis=0) for b in self.member_outputs(self.rows(x))])
         return self._after_gap(self._in_units(deviations * self.changes, shift=False))
 
-    def table(self, x: Any, proba: bool = False, spread: bool = False) -> list[tuple[str, Any]]:
+    def table(
+        self, x: Any, proba: bool = False, spread: bool = False, interval: float | None = None
+    ) -> list[tuple[str, Any]]:
         if proba:
             raise AccelError("this model predicts numbers, so it has no class probabilities")
         x = self.read_if_path(x)

@@ -1,0 +1,58 @@
+"""K-fold cross-validation of a whole fit, preprocessing included."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from accel import data
+from accel.data import Dataset
+from accel.errors import AccelError, setting
+from accel.models.scores import Score
+from accel.validation import check_int
+
+AVERAGED = ("loss", "accuracy", "auc", "f1", "mae", "r2", "squared_error")
+
+_log = logging.getLogger("accel")
+
+
+def check_folds(rows: object, count: int) -> None:
+    """Refuse now what could not be cross-validated after the model is trained."""
+    if not isinstance(rows, Dataset):
+        raise AccelError(f"{setting('folds')} shuffles the rows, so it does not suit a series")
+    data.folds(None, len(rows), check_int(setting("folds"), count, 2), 0)
+
+
+def _folds(dataset: Dataset, count: int, seed: int) -> np.ndarray:
+    """[rows]. A class's only row is in no fold, since no model could have learnt that class."""
+    strata = data.strata(dataset)
+    folds = data.folds(strata, len(dataset), count, seed)
+    if strata is not None:
+        _, places, counts = np.unique(strata, return_inverse=True, return_counts=True)
+        folds[counts[places] == 1] = -1
+    return folds
+
+
+def cross_validate(
+    dataset: Dataset, count: int, seed: int, score_fold: Callable[[Dataset, Dataset], Score]
+) -> Score:
+    """The mean of the folds' scores, by their rows, with each one's under `folds`.
+
+    score_fold: fits on its first argument, and scores its second.
+    """
+    folds, scores = _folds(dataset, count, seed), []
+    for fold in np.unique(folds[folds >= 0]):
+        _log.info("fold %d of %d", fold + 1, count)
+        train, held_out = (
+            dataset.take(np.flatnonzero(mask)) for mask in (folds != fold, folds == fold)
+        )
+        score = score_fold(train, held_out)
+        scores.append({k: v for k, v in score.items() if isinstance(v, int | float)})
+    weights = [score.get("scored", score["rows"]) for score in scores]
+    pooled: Score = {"rows": sum(score["rows"] for score in scores), "scored": sum(weights)}
+    for name in (*AVERAGED, "rmse"):
+        if all(name in score for score in scores):
+            power = 2 if name == "rmse" else 1
+            mean = np.average([score[name] ** power for score in scores], weights=weights)
+            pooled[name] = float(mean ** (1 / power))
+    return pooled | {"folds": scores}

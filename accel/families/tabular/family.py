@@ -1,0 +1,175 @@
+"""The tabular model's net and recipe. One recipe serves every table, scaled by its size."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from accel.backends.memory import ceil_div
+from accel.data import Codec, Dataset, Rows
+from accel.errors import AccelError, DataError, setting
+from accel.families.family import Family, output_layers
+from accel.families.problem import Problem
+from accel.families.tabular.training import FoldTrainer, Plateau
+from accel.graph.net import Net, Node
+from accel.layers import Dense, Dropout, Layer, PiecewiseLinear, ScaledDense
+from accel.models.calibration import Calibration
+from accel.models.model import Model
+from accel.models.scores import stratified_folds
+from accel.ops.costs import Loss
+from accel.optim.rules import AveragedAdamW
+from accel.training.history import History
+from accel.training.hooks import Hooks
+from accel.training.recipe import Recipe
+from accel.training.stages import adopt, parameters
+from accel.training.train import run_training
+
+RECIPE_OPTIONS = frozenset({"epochs", "seed", "time", "patience"})
+"""The fields of a recipe that a user may set."""
+
+MAX_BINS, MIN_BINS, RAMP_BUDGET = 24, 4, 600
+"""Each column of numbers gets so many ramps, fewer if all together would pass the budget."""
+RAMP_HEIGHT = 0.7
+INPUT_LIMIT = 3.0
+"""In deviations. Ramps cover what lies beyond, and a linear term would overshoot there."""
+SCALE_RATE = 30
+FIRST_LAYER_GAIN = 2.5
+"""Larger starting weights make the members differ more, which helps their average."""
+DROPOUT = 0.07
+DECAY_ROWS = 600
+"""Divided by the rows, the weight decay at a batch of 64. It makes useless inputs fade."""
+WORK = 8e11
+"""The floating-point operations that a table of up to 10,000 rows may take."""
+KNOT_ROWS = 20_000
+
+
+def _knots(codec: Codec, x: np.ndarray) -> list[list[float]]:
+    """For each feature, its quantiles if it is a column's number."""
+    starts = np.cumsum([0, *(column.size for column in codec.columns)])
+    numbers = [
+        start for start, column in zip(starts, codec.columns, strict=False) if column.quantity
+    ]
+    bins = min(MAX_BINS, max(MIN_BINS, RAMP_BUDGET // max(len(numbers), 1)), len(x) // 8)
+    knots: list[list[float]] = [[] for _ in range(x.shape[1])]
+    for start in numbers if len(numbers) <= RAMP_BUDGET else ():
+        quantiles = np.quantile(x[:, start], np.linspace(0, 1, bins + 1), method="inverted_cdf")
+        if len(distinct := np.unique(quantiles.astype(float).round(5))) > 2:
+            knots[start] = distinct.tolist()
+    return knots
+
+
+def _batch(rows: int) -> int:
+    return min(rows, int(np.clip(2 ** round(math.log2(rows) / 2), 64, 512)))
+
+
+def _with_scales_folded_in(model: Model) -> None:
+    """The scales matter only in training, so the finished model has a plain dense layer."""
+    net, named = model.net, parameters(model)
+    first = net.nodes["dense1"]
+    assert isinstance(first.layer, ScaledDense)
+    plain = replace(first, layer=Dense(first.layer.size, first.layer.activation))
+    model.net = Net(net.input_shape, [plain if n is first else n for n in net.nodes.values()])
+    model.weights = np.empty((model.members, model.net.size), np.float32)
+    adopt(
+        model,
+        named | {"dense1.weights": named["dense1.weights"] * named["dense1.scale"][..., None]},
+    )
+
+
+@dataclass(frozen=True)
+class Tabular(Family):
+    """An ensemble of MLPs. Each member holds out its own fold of the rows, and stops by it.
+
+    So every row is trained on, and every row has an out-of-fold prediction.
+    """
+
+    loss: Loss | None = None
+
+    @property
+    def takes_sparse(self) -> bool:
+        return True
+
+    def holds_out(self, dataset: Dataset) -> bool:
+        return True
+
+    def default_members(self, problem: Problem) -> int:
+        return 16 if 200 <= len(problem.train) <= 8000 else 8
+
+    def check_recipe(self, recipe: Recipe) -> None:
+        for name, value in vars(recipe).items():
+            if name not in RECIPE_OPTIONS and value != getattr(Recipe(), name):
+                raise AccelError(
+                    f"{setting('model', 'tabular')} has a recipe of its own; "
+                    f"for {setting(name)}, use {setting('model', 'mlp')}"
+                )
+
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        rows = len(problem.train)
+        batch = _batch(rows)
+        return recipe.with_defaults(
+            optimizer=AveragedAdamW(beta2=0.95, span=0.15),
+            schedule="constant",
+            batch=batch,
+            lr=0.003 * min(2, max(1, batch / 64) ** 0.5),
+            weight_decay=min(DECAY_ROWS / rows * batch / 64, 0.5),
+        )
+
+    def build(self, problem: Problem, **model: Any) -> Model:
+        codec, rows = problem.codec, len(problem.train)
+        if codec.image_shape:
+            raise DataError(f"{setting('model', 'tabular')} is for tables; for images try cnn")
+        if rows < 2:
+            raise DataError("there is one sample, and training needs two rows or more")
+        last, loss = output_layers(codec, self.loss, None)
+        sample = codec.encode_inputs(
+            problem.train.take(slice(None, None, ceil_div(rows, KNOT_ROWS)))
+        )
+        width = 128 if rows >= 200 else 64
+        layers: list[Layer | Node] = [
+            Node("ramps", PiecewiseLinear(_knots(codec, sample), RAMP_HEIGHT, INPUT_LIMIT)),
+            Node("dense1", ScaledDense(width, "relu", scale_rate=SCALE_RATE)),
+            Dropout(DROPOUT),
+            Dense(width, "relu"),
+            Dropout(DROPOUT),
+        ]
+        built = Model(Net(codec.input_shape, [*layers, *last]), loss, codec=codec, **model)
+        built.parameter("dense1.weights")[...] *= FIRST_LAYER_GAIN
+        return built
+
+    def train(
+        self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks
+    ) -> History:
+        """The history's validation scores are always those of the members' own folds."""
+        count = min(16 if model.members >= 16 else 8, len(rows))
+        folds = stratified_folds(model.scored_targets(), rows, count, recipe.seed)
+        epoch_work = 6 * model.members * model.net.multiplications() * len(rows)
+        epochs = int(np.clip(WORK * max(1, len(rows) / 10_000) ** 0.5 / epoch_work, 3, 1000))
+        if recipe.epochs in (None, epochs) and not recipe.patience:
+            hooks = replace(hooks, callbacks=[Plateau(), *hooks.callbacks])
+        recipe, left_out = recipe.with_defaults(epochs=epochs), np.array(model.restarts) % count
+        history = run_training(
+            FoldTrainer(model, rows, recipe, model.device, folds, left_out), None, hooks
+        )
+        _with_scales_folded_in(model)
+        _score_out_of_fold(model, rows, folds, count)
+        return history
+
+    def findings(self, model: Model) -> dict[str, Any]:
+        return {"out_of_fold": model.about["out_of_fold"]}
+
+
+def _score_out_of_fold(model: Model, rows: Rows, folds: np.ndarray, count: int) -> None:
+    """Score each row by the members that held it out, and calibrate intervals on those errors."""
+    left_out, batches = np.array(model.restarts) % count, []
+    for fold in np.unique(left_out):
+        places = np.flatnonzero(folds == fold)[: Calibration.MAX_ROWS // 2]
+        held_out = rows.take(places)
+        batches.append(
+            (model.copy(np.flatnonzero(left_out == fold).tolist()).outputs(held_out), held_out)
+        )
+    score = model.score_batches(batches)
+    model.about["out_of_fold"] = {
+        k: v for k, v in score.items() if k not in ("classes", "confusion")
+    }
+    model.calibration = Calibration.of(model.scored_targets(), batches)
