@@ -81,7 +81,7 @@ def _pairs(folder: Path) -> Iterator[tuple[str, Path, Path]]:
 
 
 def compare_tables(folder: str, backend: str | None, note: Callable[[str], None]) -> Result:
-    """By table, each competitor's test `error` (log loss or RMSE) and `seconds`; and their totals."""
+    """Each competitor's test `error` (log loss or RMSE) and `seconds`, by table and in all."""
     if not (pairs := list(_pairs(Path(folder)))):
         raise AccelError(f"{folder} has no pair of files NAME.train.csv and NAME.test.csv")
     peers = [peer for peer in PEERS if importlib.util.find_spec(peer)]

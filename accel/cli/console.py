@@ -183,6 +183,8 @@ def progress_bar(quiet: bool, unit: str) -> Iterator[Callable[[int, int | None, 
     def show(done: int, total: int | None, text: str) -> None:
         if quiet:
             return
+        if bars and done < bars[0].n:  # a new stage
+            bars.pop().close()
         if not bars:
             from tqdm import tqdm
 
@@ -190,8 +192,6 @@ def progress_bar(quiet: bool, unit: str) -> Iterator[Callable[[int, int | None, 
             bars.append(
                 tqdm(total=total, initial=done, unit=unit, mininterval=interval, postfix=text)
             )
-        if done < bars[0].n:  # a new stage
-            bars[0].reset()
         bars[0].total = total
         bars[0].set_postfix_str(text, refresh=False)
         bars[0].update(done - bars[0].n)

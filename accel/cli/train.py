@@ -17,8 +17,14 @@ EXAMPLES = (
     "photos/ --init digits.safetensors --freeze 'conv*'",
     "sales.csv --window 24",
 )
-MODELS = "tabular, mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn or a TOML file"
-ACTIVATIONS = "relu, leaky_relu, silu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, linear"
+MODELS = (
+    "tabular, mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn "
+    "or a TOML file"
+)
+ACTIVATIONS = (
+    "relu, leaky_relu, silu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, "
+    "linear"
+)
 OPTIMIZERS = "adam, adamw, sgd, adagrad, rprop+, rprop-, irprop+, irprop-"
 RPROP_OPTIONS = ("grow", "shrink", "least_step", "most_step")
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from accel.data import Codec, Column, Target
-from accel.data.preprocessing.columns import WAVES
+from accel.data.preprocessing.columns import SLOTS, WAVES
 from accel.data.values import Label
 from accel.families.series.model import SeriesModel
 from accel.models.model import Model
@@ -29,11 +29,11 @@ class Feature:
     category: 1 where the raw value is `offset`.
     missing: 1 where the raw value is NaN, or beyond the limits.
     wave: sin(factor * (the fraction of raw value / knee) + offset), and 0 for NaN.
-    weekday: 1 where the raw value's whole days, modulo 7, are `offset`.
+    slot: 1 where floor(raw value / knee), modulo `factor`, is `offset`.
     """
 
     source: int
-    kind: Literal["number", "log", "category", "missing", "wave", "weekday"] = "number"
+    kind: Literal["number", "log", "category", "missing", "wave", "slot"] = "number"
     offset: float = 0.0
     factor: float = 1.0
     fill: float = 0.0
@@ -94,8 +94,9 @@ class Coding:
 
 
 def _cycle_features(cycle: str, source: int) -> list[Feature]:
-    if cycle == "weekday":
-        return [Feature(source, "weekday", day) for day in range(7)]
+    if cycle in SLOTS:
+        width, count = SLOTS[cycle]
+        return [Feature(source, "slot", slot, count, knee=width) for slot in range(count)]
     period, harmonics = WAVES[cycle]
     return [
         Feature(source, "wave", phase, 2 * math.pi * harmonic, knee=period)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from accel import __version__
-from accel.data.preprocessing.columns import DAY
 from accel.errors import AccelError
 from accel.export.coding import Coding, Feature, Result, coding_of
 from accel.export.onnx_graph import Graph
@@ -44,9 +43,10 @@ def _features(graph: Graph, features: list[Feature]) -> str:
     raw = graph.take(add("Flatten", "input"), [feature.source for feature in features])
     if kind == "category":
         value = add("Equal", raw, each("offset"))
-    elif kind == "weekday":
-        weeks = add("Mul", floor(raw, exact(7 * DAY)), exact(7))
-        value = add("Equal", add("Sub", floor(raw, exact(DAY)), weeks), each("offset"))
+    elif kind == "slot":
+        slots = floor(raw, each("knee"))
+        rounds = add("Mul", floor(slots, each("factor")), each("factor"))
+        value = add("Equal", add("Sub", slots, rounds), each("offset"))
     elif kind == "missing":
         far = add("Or", add("Less", raw, limit(0)), add("Greater", raw, limit(1)))
         value = add("Or", add("IsNaN", raw), far)

@@ -133,6 +133,8 @@ class Evaluation:
             each[name] |= further.scores()
         score: Score = {"rows": self._rows, "scored": self._scored}
         score |= {"loss": self._cost / (self._weight or 1), **floats(self._main.overall())}
+        if not self._targets:
+            return score
         if len(self._targets) > 1:
             for name in ("f1", "auc", "baseline_accuracy", "mae", "r2", "baseline_rmse"):
                 if values := [scores[name] for scores in each.values() if name in scores]:

@@ -56,7 +56,7 @@ def _regression(panel: Any, target: Target, outputs: np.ndarray, wanted: np.ndar
     above.axline((true.mean(),) * 2, slope=1, color="gray")
     below.plot(predicted[shown], residuals[shown], ".", alpha=0.4)
     below.axhline(0, color="gray")
-    below.set(xlabel="predicted value", ylabel="residual")
+    below.set(title="true minus predicted", xlabel="predicted value", ylabel="residual")
 
 
 def plot_evaluation(path: PathLike, codec: Codec, rows: Rows, outputs: np.ndarray) -> None:

@@ -2,11 +2,13 @@ import copy
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from accel.backends.choice import Candidate
-from accel.bench import suite
+from accel.bench import suite, tables
 from accel.cli.main import main
+from support import normal
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +112,16 @@ def test_an_interrupted_run_keeps_what_it_has(accel_command, no_drivers, monkeyp
     accel_command("bench", "run", "--only", "help,rpn-xor", "--out", "result.json", status=130)
     kept = json.loads(Path("result.json").read_text())
     assert not kept["complete"] and [record["name"] for record in kept["workloads"]] == ["help"]
+
+
+def test_tables_are_scored_on_their_test_rows(accel_command, monkeypatch):
+    monkeypatch.setattr(tables, "PEERS", ())
+    for part, seed in (("train", 0), ("test", 1)):
+        x = normal(60, 2, seed=seed)
+        np.savetxt(f"line.{part}.csv", np.c_[x, x[:, 0]], "%.4f", ",", header="a,b,y", comments="")
+    result = accel_command("bench", "tables", ".", "--backend", "cpu", "--json").json
+    ours = result["tables"]["line"]["accel"]
+    assert ours["error"] < 0.5 and 0.6 < ours["coverage"] <= 1
+    assert result["totals"]["accel"]["seconds"] == ours["seconds"]
+    Path("empty").mkdir()
+    assert "NAME.train.csv" in accel_command("bench", "tables", "empty", status=1).err

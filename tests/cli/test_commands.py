@@ -59,7 +59,8 @@ def test_train_evaluate_predict_and_inspect_agree(accel_command, table):
     assert all(
         header[1 + np.argmax(np.float64(row[1:]))] == f"p({row[0].lstrip(chr(39))})" for row in rows
     )
-    assert run("inspect", "model.safetensors", "--json").json["parameters"] == 4 * 64 + 65 * 3
+    facts = run("inspect", "model.safetensors", "--json").json
+    assert facts["parameters"] * 8 == accel.load("model.safetensors").weights.size
     assert "dense2" in run("inspect", "model.safetensors").out
 
 
@@ -143,7 +144,7 @@ def test_the_nunn_preset_is_the_classic_recipe(accel_command):
 
 
 def test_members_are_averaged_or_else_chosen_by_validation_rows(accel_command, table):
-    options = ("train", table, "--members", 4, "--epochs", 5, "--json")
+    options = ("train", table, "--model", "mlp", "--members", 4, "--epochs", 5, "--json")
     assert accel_command(*options).json["members"] == 4
     summary = accel_command(*options, "--validation", 0.3).json
     assert summary["members"] == 1

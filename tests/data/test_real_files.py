@@ -198,7 +198,7 @@ def test_a_frames_times_are_believed():
     )
     columns = Codec.fit(read(frame.assign(y=normal(200)))).columns
     assert [column.kind for column in columns] == ["date", "duration", "category"]
-    assert columns[0].cycles == ("day", "weekday")
+    assert columns[0].cycles == ("day", "hour", "weekday")
 
 
 def test_identifiers_are_left_out_of_files_and_frames_alike():

@@ -26,6 +26,8 @@ from accel.estimators import (
     RBFRegressor,
     RpropClassifier,
     RpropRegressor,
+    TabularClassifier,
+    TabularRegressor,
     base,
 )
 from support import normal, open_device, same
@@ -41,6 +43,8 @@ ESTIMATORS = [
     RpropRegressor((4,), **QUICK_SEARCH),
     RBFClassifier(),
     RBFRegressor(),
+    TabularClassifier(members=2, max_iter=25),
+    TabularRegressor(members=2, max_iter=25),
     Autoencoder(max_iter=3),
 ]
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda e: type(e).__name__)
@@ -80,7 +84,7 @@ def test_columns_are_matched_by_name(estimator):
         answers(fitted, x.iloc[:, 1:])
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS[:6], ids=lambda e: type(e).__name__)
+@pytest.mark.parametrize("estimator", ESTIMATORS[:-1], ids=lambda e: type(e).__name__)
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_model_predicts_as_the_estimator_does(estimator, classes):
     x, y = load_iris(return_X_y=True, as_frame=True)

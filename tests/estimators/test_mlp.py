@@ -172,3 +172,12 @@ def test_a_row_too_large_for_float32_is_refused_and_not_given_a_class(monkeypatc
     fitted = MLPClassifier(**USUAL).fit(X, TARGETS["classes"])
     with pytest.raises(AccelError, match="row 2"):
         fitted.predict([[0, 0, 0], [1e300, -1e300, 1e300]])
+
+
+def test_a_sparse_matrix_is_never_made_dense(device, monkeypatch):
+    x = sparse.random(64, 3000, density=0.002, format="csr", random_state=0)
+    monkeypatch.setattr(sparse.csr_matrix, "toarray", None)
+    fitted = MLPRegressor(hidden_layer_sizes=2, max_iter=3, backend=device.backend).fit(
+        x, np.ravel(x.sum(axis=1))
+    )
+    assert fitted.loss_curve_[-1] < fitted.loss_curve_[0]

@@ -40,6 +40,13 @@ def test_classes_and_numbers_come_from_a_raw_table(run_exported, awkward):
     same(found.probabilities, model.predict_proba(awkward.frame), CLOSE)
 
 
+def test_the_tabular_model_is_exported(run_exported, awkward):
+    model = accel.fit(awkward.frame, normal(60), epochs=5, members=2).model
+    found = run_exported(model, awkward.raw(model)).prediction[:, 0]
+    assert "ramps" in model.net.nodes
+    same(found, model.predict(awkward.frame), CLOSE)
+
+
 def test_an_unseen_category_is_none_of_them(run_exported, awkward):
     model = accel.fit(awkward.frame, normal(60), epochs=2).model
     raw = awkward.raw(model)
@@ -197,7 +204,7 @@ def test_a_program_uses_the_command_s_c_file_as_its_header(accel_command, tmp_pa
     assert subprocess.check_output(["./a.out"], text=True) == "setosa\n"
     for mistake in (["--out", "iris.safetensors"], ["--out", "j.c", "--name", "a b"]):
         assert accel_command("export", "iris.safetensors", "--format", "c", *mistake, status=1).err
-    assert accel.load("iris.safetensors").members == 1 and not (tmp_path / "j.c").exists()
+    assert accel.load("iris.safetensors").members == 8 and not (tmp_path / "j.c").exists()
 
 
 @pytest.mark.parametrize("kind", ["autoencoder", "belief"])
@@ -236,6 +243,6 @@ def test_dates_long_tails_and_far_values_are_coded_alike(run_exported, target):
 
     model = accel.fit(frame(), y, epochs=3, lr=0.05).model
     when, amount, _ = model.codec.columns
-    assert len(when.cycles) == 3 and amount.log and model.codec.targets[0].low is not None
+    assert len(when.cycles) == 4 and amount.log and model.codec.targets[0].low is not None
     raw[2], raw[3] = (4e9, 1e30, -50), (6e7, -1e9, 4)
     same(run_exported(model, raw).prediction[:, 0], model.predict(frame()), 1e-4)

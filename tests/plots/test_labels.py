@@ -4,6 +4,7 @@ from matplotlib.figure import Figure
 
 from accel.data import Codec, Dataset
 from accel.plots.evaluation import plot_evaluation
+from accel.plots.importance import plot_importance
 from accel.plots.pictures import plot_columns, plot_images, plot_reconstructions
 from accel.plots.search import plot_search
 from accel.plots.series import plot_series
@@ -24,6 +25,7 @@ PLOTS = {
     "columns": lambda path: plot_columns(path, [("a", X[:, 0]), ("b", ["u", "v"] * 4)]),
     "images": lambda path: plot_images(path, X.reshape(8, 1, 2, 2)),
     "reconstructions": lambda path: plot_reconstructions(path, {"in": X, "out": X / 2}, X[:, 0]),
+    "importance": lambda path: plot_importance(path, [{"input": "a", "loss": 1, "deviation": 0.1}]),
     "search": lambda path: plot_search(path, X[:, 0], X[:, :3], 2.0),
     "series": lambda path: plot_series(path, ["a", "b"], (TIMES, X), (TIMES + 8, X)),
 }

@@ -5,6 +5,7 @@ import pytest
 
 import accel
 from accel import AccelError, Checkpointing, DivergedError, search_table
+from accel.search import duration
 from support import blobs, normal, open_device, same
 
 QUICK = {"restarts": 24, "epochs": 40, "hidden": [3], "folds": 3}
@@ -135,3 +136,11 @@ def test_the_defaults_do_well_on_real_tables(data_folder, monkeypatch, train, op
     monkeypatch.chdir(data_folder)
     summary = search_table(train, backend=open_device("native"), **options).summary
     assert (summary["test"] or summary["train"])["accuracy"] >= least
+
+
+def test_a_search_says_how_long_it_will_take_and_points_a_large_table_to_train(caplog, monkeypatch):
+    monkeypatch.setattr(duration, "SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(duration, "LARGE_ROWS", 100)
+    with caplog.at_level("INFO", "accel"):
+        accel.search_table("iris", hidden=[2], restarts=4, epochs=5, validation=0)
+    assert caplog.text.count("the search should take") == 1 and "`accel train`" in caplog.text

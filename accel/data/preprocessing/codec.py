@@ -426,7 +426,7 @@ def _reading(column: Column, in_full: bool) -> str:
         text += f" ({listing(column.categories)})"
     details = {
         f" in {column.unit}": in_full and column.unit,
-        f", with cycles of the {' and '.join(column.cycles)}": column.cycles,
+        f", with cycles of the {', '.join(column.cycles)}": column.cycles,
         ", with their logarithm": column.log,
         ", the rare ones pooled": column.pooled,
         ", some missing or far out" if column.limits else ", some missing": column.indicator,

@@ -28,9 +28,12 @@ Purpose = Literal["predict", "reconstruct", "series"]
 
 DAY = 86_400
 YEAR = 365.2425 * DAY
-WAVES = {"day": (DAY, 4), "year": (YEAR, 2)}
+WAVES = {"day": (DAY, 2), "year": (YEAR, 2)}
 """A cycle's period in seconds, and its number of harmonics. Each gives a sine and a cosine."""
-CYCLE_SIZES = {"weekday": 7} | {cycle: 2 * count for cycle, (_, count) in WAVES.items()}
+SLOTS = {"hour": (3600, 24), "weekday": (DAY, 7)}
+"""A cycle that is one-hot encoded: a slot's seconds, and how many. The first day is a Thursday."""
+CYCLE_SIZES = {cycle: 2 * count for cycle, (_, count) in WAVES.items()}
+CYCLE_SIZES |= {cycle: count for cycle, (_, count) in SLOTS.items()}
 
 _BLOCK_VALUES = 1 << 20
 """How many values are copied to float64 at a time."""
@@ -124,14 +127,10 @@ class Column:
         return nearest_word(numbers, self.categories)
 
 
-def _weekdays(seconds: np.ndarray) -> np.ndarray:
-    """From 0 for a Thursday, as 1 January 1970 was."""
-    return np.floor(seconds / DAY) % 7
-
-
 def _cycle_features(cycle: str, seconds: np.ndarray) -> np.ndarray:
-    if cycle == "weekday":
-        return (_weekdays(seconds)[:, None] == np.arange(7)).astype(np.float64)
+    if cycle in SLOTS:
+        width, count = SLOTS[cycle]
+        return (np.floor(seconds / width)[:, None] % count == np.arange(count)).astype(np.float64)
     period, harmonics = WAVES[cycle]
     angles = (seconds / period % 1)[:, None] * (2 * math.pi * np.arange(1, harmonics + 1))
     return np.hstack([np.sin(angles), np.cos(angles)])
@@ -141,8 +140,10 @@ def _cycles(seconds: np.ndarray) -> tuple[str, ...]:
     """Those that sorted dates go round. A cycle seen in part would mislead about the rest."""
     span, days = seconds[-1] - seconds[0], np.unique(seconds // DAY)
     are_daily = len(days) >= 10 and np.median(np.diff(days)) < 28
+    hours = len(np.unique(seconds % DAY // 3600))
     seen = {
-        "day": len(np.unique(seconds % DAY // 3600)) > 2,
+        "day": hours > 2,
+        "hour": hours > 2 and len(seconds) >= 8 * hours,
         "weekday": are_daily and len(np.unique(days % 7)) > 1,
         "year": span > 0.9 * YEAR and len(np.unique(seconds / YEAR % 1 * 12 // 1)) > 3,
     }
