@@ -13,6 +13,8 @@ from accel.graph.net import Net, Node
 from accel.models.model import Model
 from accel.models.neurons import NeuronGraph
 from accel.ops.symbolic import custom_cost, custom_function
+from accel.optim.lbfgs import LBFGS
+from accel.optim.levenberg_marquardt import LevenbergMarquardt
 from accel.optim.rprop import Rprop
 from accel.optim.rules import Adagrad, Adam, AdamW, Momentum
 from accel.search.bouncers import DrawnBouncer, LatticeBouncer, UniformBouncer
@@ -30,6 +32,7 @@ from accel.training.train import train
 from accel.training.workbench import Workbench
 
 __all__ = [
+    "LBFGS",
     "AccelError",
     "Adagrad",
     "Adam",
@@ -47,6 +50,7 @@ __all__ = [
     "History",
     "Hooks",
     "LatticeBouncer",
+    "LevenbergMarquardt",
     "Model",
     "Momentum",
     "Net",

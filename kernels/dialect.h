@@ -31,6 +31,7 @@ typedef unsigned long long uwide;
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
 #define THREAD 0
+#define BARRIER()
 #define FLOAT_OF_BITS(bits) __builtin_bit_cast(float, bits)
 #define lowest_bit __builtin_ctzll
 #define PREFETCH __builtin_prefetch

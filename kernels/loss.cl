@@ -8,9 +8,9 @@
 #define SET_DELTA(o, value) store(AT(deltas, member) + OFFSET(block, features, o), (value) * mean)
 
 KERNEL void loss(int items, int blocks, int features, int start, int stop, int run,
-                 int total_features, ARRAY(const uint, clock), IN(sums), IN(targets), IN(weights),
-                 OUT(deltas), OUT(totals)) {
-    const float mean = 1.0f / TIME(COUNT);
+                 int total_features, int averaged, ARRAY(const uint, clock), IN(sums), IN(targets),
+                 IN(weights), OUT(deltas), OUT(totals)) {
+    const float mean = averaged ? 1.0f / TIME(COUNT) : 1.0f;
     FOR_ITEMS(item) {
         int number = item;
         TAKE(which, number, CEIL_DIV(stop - start, run));

@@ -15,6 +15,7 @@ KINDS = {
     "sampling": "sample",
     "tables": "ramps scale_rows scatter",
     "population": "descend population_by_group population_by_lane population_by_rows",
+    "second order": "curvature_root damped_step jacobian judge_trial lbfgs_step",
 }
 """Each kind's kernels. accel/selftest/jobs.py has its check."""
 BASIC_KIND = "dense"

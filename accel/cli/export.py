@@ -20,6 +20,8 @@ def add_to(commands: options.Commands) -> None:
     add("--format", required=True, choices=["c", "dot", "onnx"], help="dot is for Graphviz")
     add("--out", required=True, metavar="FILE", help="the file to write")
     add("--name", default="model", help="starts every name in C, and titles a graph")
+    precision = "of the inputs and predictions in C; float32 suits microcontrollers"
+    add("--precision", default="float64", choices=["float64", "float32"], help=precision)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -27,4 +29,5 @@ def run(arguments: argparse.Namespace) -> None:
     from accel.families.loading import load
 
     options.check_outputs(arguments)
-    export(load(arguments.model), arguments.out, arguments.format, arguments.name)
+    model = load(arguments.model)
+    export(model, arguments.out, arguments.format, arguments.name, arguments.precision)

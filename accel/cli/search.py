@@ -6,12 +6,13 @@ from typing import Any
 
 from accel.cli import options
 from accel.cli.console import print_json, progress_bar, say
-from accel.cli.train import ACTIVATIONS, RPROP_OPTIONS, add_rprop, print_sweep
+from accel.cli.train import ACTIVATIONS, add_rprop, print_sweep, settings_of
 from accel.errors import AccelError
 
 EXAMPLES = (
     "iris",
     "table.csv --target yield --hidden 8 --time 30",
+    "simulations.csv --optimizer lm --hidden 30",
     "xor.csv --validation 0 --target-error 1e-4",
 )
 
@@ -37,21 +38,28 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         stop("--target-error", type=float, metavar="X", help="once a restart reaches it"),
         stop("--goal", type=float, metavar="FACTOR", help="by the best-local-minimum rule; try 5"),
         stop("--replay", type=int, metavar="N", help="run only restart number N"),
-        each("--epochs", type=int, metavar="N", help="at most; 300, or 1,000 with --validation 0"),
+        each(
+            "--epochs",
+            type=int,
+            metavar="N",
+            help="at most; 1,000, or 300 for cross-validated Rprop",
+        ),
         each(
             "--patience", type=int, metavar="N", help="epochs without progress; 30, and 0 for all"
         ),
         each(
-            "--optimizer", metavar="NAME", help="irprop- (the default), irprop+, rprop- or rprop+"
+            "--optimizer",
+            metavar="NAME",
+            help="irprop- (the default), irprop+, rprop-, rprop+, lm or lbfgs",
         ),
-        each("--lr", type=float, metavar="X", help="the first step; default 0.01"),
+        each("--lr", type=float, metavar="X", help="the first step; for Rprop 0.01"),
         each("--slots", type=int, metavar="N", help="restarts at a time; changes only the speed"),
     ]
 
 
 def add_to(commands: options.Commands) -> None:
     parser = options.add_command(
-        commands, "search", "try thousands of Rprop restarts at once", run, "DATA", *EXAMPLES
+        commands, "search", "try thousands of restarts at once", run, "DATA", *EXAMPLES
     )
     actions = _add_settings(parser)
     options.add_fitting(parser, "rows that choose the weight decay, in place of folds; 0 for none")
@@ -61,16 +69,6 @@ def add_to(commands: options.Commands) -> None:
     add_rprop(parser)
     options.add_reading(parser, roles=True)
     options.add_backend(parser, several=True)
-
-
-def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    from dataclasses import replace
-
-    from accel.search.settings import Search
-
-    settings = options.given(arguments, arguments.settings)
-    rule = Search(**options.given(arguments, ["optimizer"])).restart_rule(False).optimizer
-    return settings | {"optimizer": replace(rule, **options.given(arguments, RPROP_OPTIONS))}
 
 
 def _place(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
@@ -123,7 +121,7 @@ def run(arguments: argparse.Namespace) -> int:
                 checkpointing=checkpointing,
                 on_progress=on_progress,
                 before_scoring=save,
-                **_settings(arguments),
+                **settings_of(arguments, "irprop-"),
             )
     except Interrupted as interrupt:
         return options.say_interrupted(interrupt.checkpoint)

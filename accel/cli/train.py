@@ -25,7 +25,7 @@ ACTIVATIONS = (
     "relu, leaky_relu, silu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, "
     "linear"
 )
-OPTIMIZERS = "adam, adamw, sgd, adagrad, rprop+, rprop-, irprop+, irprop-"
+OPTIMIZERS = "adam, adamw, sgd, adagrad, rprop+, rprop-, irprop+, irprop-, lm, lbfgs"
 RPROP_OPTIONS = ("grow", "shrink", "least_step", "most_step")
 
 
@@ -119,16 +119,17 @@ def add_to(commands: options.Commands) -> None:
     parser.set_defaults(settings=[*shared, *(action.dest for action in actions)])
 
 
-def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+def settings_of(arguments: argparse.Namespace, default_optimizer: str) -> dict[str, Any]:
+    """The settings that were given, with Rprop's factors and limits in its optimiser."""
     from dataclasses import replace
 
     from accel.errors import AccelError
+    from accel.optim.catalogue import optimizer_of
     from accel.optim.rprop import Rprop
-    from accel.training.recipe import Recipe
 
     settings = options.given(arguments, arguments.settings)
     if factors := options.given(arguments, RPROP_OPTIONS):
-        rule = Recipe(settings.get("optimizer", "adam")).rule
+        rule = optimizer_of(settings.get("optimizer", default_optimizer))
         if not isinstance(rule, Rprop):
             raise AccelError("Rprop's factors and limits need --optimizer rprop")
         settings["optimizer"] = replace(rule, **factors)
@@ -188,7 +189,7 @@ def run(arguments: argparse.Namespace) -> int:
                     on_progress=lambda now: show(now.step, now.steps, _progress_text(now)),
                     after_training=save,
                 ),
-                **_settings(arguments),
+                **settings_of(arguments, "adam"),
             )
     except Interrupted as interrupt:
         if interrupt.history:

@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from accel.backends.choice import select_device
 from accel.data import Codec, Column, Rows, Target
 from accel.data.table import numbered
-from accel.errors import AccelError, DataError
+from accel.errors import AccelError, DataError, as_keyword, spelling
 from accel.estimators import inputs
 from accel.estimators.base import ACTIVATION_NAMES, layer_sizes
 from accel.estimators.mlp_callbacks import FitState, Scorer, fit_epochs
+from accel.estimators.mlp_full_batch import fit_full_batch
 from accel.estimators.mlp_settings import MLPSettings
 from accel.graph.net import Net
 from accel.layers import Dense
@@ -24,6 +25,7 @@ from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
 from accel.training.trainer import Trainer
+from accel.training.trial_trainer import TrialTrainer
 
 
 class BaseMLP(MLPSettings):
@@ -87,7 +89,7 @@ class BaseMLP(MLPSettings):
             raise AccelError("partial_fit does not support early_stopping=True")
         if incremental and self.shuffle:
             return rows(random.permutation(len(y))), None
-        if not self.early_stopping:
+        if not self.early_stopping or self._is_full_batch:
             return inputs.matrix_rows(x, y, weight), None
         train, held_out = train_test_split(
             np.arange(len(y)),
@@ -117,6 +119,8 @@ class BaseMLP(MLPSettings):
     def _fit(self, x: Any, y: np.ndarray, weight: np.ndarray | None, incremental: bool) -> Self:
         """Train on checked inputs, and targets [rows, outputs] in the net's numbers."""
         self._check_settings()
+        if incremental and self._is_full_batch:
+            raise AccelError(f"partial_fit needs solver='adam' or 'sgd', not {self.solver!r}")
         device, random = select_device(self.backend), check_random_state(self.random_state)
         if self._goes_on(incremental):
             model, state = self._resumed(y.shape[1], incremental)
@@ -129,9 +133,15 @@ class BaseMLP(MLPSettings):
         total = len(rows) if rows.weight is None else float(rows.weight.sum()) or 1.0
         shuffle, seed = self.shuffle and not incremental, int(random.randint(2**31 - 1))
         recipe = self._recipe(len(rows), total, shuffle, seed, 1 if incremental else self.max_iter)
-        trainer = Trainer(model, rows, recipe, device)
-        scorer = None if held_out is None else Scorer(trainer, held_out, self._validation_score)
-        epochs = fit_epochs(self, state, trainer, scorer, incremental)
+        if self._is_full_batch:
+            with spelling(
+                lambda name, value: as_keyword(name.replace("optimizer", "solver"), value)
+            ):
+                epochs = fit_full_batch(self, state, TrialTrainer(model, rows, recipe, device))
+        else:
+            trainer = Trainer(model, rows, recipe, device)
+            scorer = None if held_out is None else Scorer(trainer, held_out, self._validation_score)
+            epochs = fit_epochs(self, state, trainer, scorer, incremental)
         self._publish(model, state, epochs)
         return self
 

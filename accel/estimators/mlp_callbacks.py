@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from accel.data import Rows
 from accel.errors import DivergedError
 from accel.estimators.mlp_settings import MLPSettings
+from accel.models.model import Model
 from accel.training.callbacks import KeepBest, Patience
 from accel.training.interrupts import Interrupted
 from accel.training.loop import Callback, Run, run_loop
@@ -68,6 +69,19 @@ class Scorer(Validator):
         )
 
 
+def loss_share(model: Model) -> float:
+    """scikit-learn reports the squared error as a mean over the outputs, and descends the sum."""
+    return 1 / model.net.outputs if model.loss == "mse" else 1.0
+
+
+def penalties(trainer: Trainer, weights: np.ndarray) -> np.ndarray:
+    """[members]: what `alpha` adds to the loss."""
+    slots = trainer.model.net.slots.values()
+    decayed = weights[:, : sum(slot.parameter.size for slot in slots if slot.parameter.decayed)]
+    decay = float(trainer.recipe.member_settings(1)[0, 1])
+    return 0.5 * decay * np.einsum("ij,ij->i", decayed, decayed)
+
+
 class _Curves(Callback):
     """Adds each epoch to `loss_curve_` and `validation_scores_`, and says what to watch."""
 
@@ -76,23 +90,18 @@ class _Curves(Callback):
 
     def on_start(self, run: Run) -> None:
         model = run.trainer.model
-        slots = model.net.slots.values()
-        self._decayed = sum(slot.parameter.size for slot in slots if slot.parameter.decayed)
-        self._decay = float(run.trainer.recipe.member_settings(1)[0, 1])
-        self._penalties = self._penalty(model.weights)
+        self._penalties = penalties(run.trainer, model.weights)
         self._losses, self._scores = np.zeros((2, model.members))
-        # scikit-learn reports the squared error as a mean over the outputs, and descends the sum.
-        self._share = 1 / model.net.outputs if model.loss == "mse" else 1.0
-
-    def _penalty(self, weights: np.ndarray) -> np.ndarray:
-        decayed = weights[:, : self._decayed]
-        return 0.5 * self._decay * np.einsum("ij,ij->i", decayed, decayed)
+        self._share = loss_share(model)
 
     @np.errstate(over="ignore", invalid="ignore")
     def on_epoch_end(self, run: Run) -> None:
         state, active, steps = self._state, run.active, run.trainer.loader.epoch_steps
         # The penalty is taken to move evenly through the epoch, which spares a sum at every step.
-        before, self._penalties = self._penalties, self._penalty(run.trainer.weights.read())
+        before, self._penalties = (
+            self._penalties,
+            penalties(run.trainer, run.trainer.weights.read()),
+        )
         penalty = before + (self._penalties - before) * (steps - 1) / (2 * steps)
         run.watched = losses = run.losses * self._share + penalty
         if not np.isfinite(losses[active]).all():

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 
 from accel.backends.memory import ceil_div
-from accel.errors import AccelError, choose, unknown
+from accel.errors import AccelError, unknown
 from accel.estimators.base import Estimator
 from accel.optim.rules import Adam, Momentum
 from accel.training.recipe import Recipe
@@ -13,6 +13,8 @@ from accel.validation import check_float, check_int
 
 DEFAULT_BATCH = 200
 MAX_STEPS = 2**31 - 1
+FULL_BATCH_SOLVERS = ("lbfgs", "lm")
+SOLVERS = ("adam", "sgd", *FULL_BATCH_SOLVERS)
 LEARNING_RATES = ("constant", "invscaling", "adaptive")
 
 
@@ -42,12 +44,13 @@ class MLPSettings(Estimator):
     max_fun: int = 15000
     members: int = 1
 
+    @property
+    def _is_full_batch(self) -> bool:
+        return self.solver in FULL_BATCH_SOLVERS
+
     def _check_settings(self) -> None:
-        if self.solver == "lbfgs":
-            raise AccelError(
-                "solver='lbfgs' is not supported; use 'adam' or 'sgd' or, for full-batch "
-                "training on a small table, RpropClassifier or RpropRegressor"
-            )
+        if self.solver not in SOLVERS:
+            raise unknown("solver", self.solver, SOLVERS)
         if self.learning_rate not in LEARNING_RATES:
             raise unknown("learning_rate", self.learning_rate, LEARNING_RATES)
         for name in ("alpha", "power_t", "tol"):
@@ -61,6 +64,7 @@ class MLPSettings(Estimator):
             if getattr(self, name) not in (True, False):
                 raise AccelError(f"{name} must be True or False, not {getattr(self, name)!r}")
         check_int("max_iter", self.max_iter)
+        check_int("max_fun", self.max_fun)
         check_int("members", self.members)
         if self.n_iter_no_change != math.inf:
             check_int("n_iter_no_change", self.n_iter_no_change)
@@ -75,13 +79,16 @@ class MLPSettings(Estimator):
     def _recipe(
         self, rows: int, total_weight: float, shuffle: bool, seed: int, epochs: int
     ) -> Recipe:
+        if self._is_full_batch:
+            epochs = min(self.max_fun, MAX_STEPS // ceil_div(rows, 512))
+            return Recipe(self.solver, epochs=epochs, weight_decay=self.alpha / total_weight)
         rules = {
             "adam": Adam(float(self.beta_1), float(self.beta_2), float(self.epsilon)),
             "sgd": Momentum(float(self.momentum), bool(self.nesterovs_momentum)),
         }
         batch = self._batch(rows)
         return Recipe(
-            choose("solver", self.solver, rules),
+            rules[self.solver],
             lr=self.learning_rate_init,
             schedule="constant",
             batch=batch,

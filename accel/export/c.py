@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from accel import __version__
-from accel.errors import AccelError, setting
-from accel.export.coding import LARGEST, coding_of
+from accel.data.values import listing
+from accel.errors import AccelError, choose, setting
+from accel.export.coding import LARGEST, Coding, coding_of
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
 from accel.graph.net import INPUT, Net, Node
 from accel.models.model import Model
 from accel.ops.functions import SOFTMAX, Activation, Function, function_of
 
 MAX_WEIGHTS = 10_000_000
+PRECISIONS = {"float64": "double", "float32": "float"}
+"""The C type of the inputs, the scaling and the predictions. The nets always run in float."""
+FLOAT32_SMALLEST, FLOAT32_LARGEST = 1.2e-38, 3.4e38
+MAX_ROUNDING = 1e-3
 
 COMPUTED = {"dense", "rbf", "batch_norm", "delay", "piecewise_linear"}
 COMPUTED |= {"sum", "multiply", "one_minus", "concatenate", "select"}
@@ -75,8 +80,38 @@ def _listed(values: Iterable[object], indent: int = 4) -> str:
     return margin + f"\n{margin}".join(lines)
 
 
-def _numbers(values: Iterable[float]) -> str:
+def _doubles(values: Iterable[float]) -> str:
     return ", ".join(repr(float(value)).replace(repr(LARGEST), "DBL_MAX") for value in values)
+
+
+def _floats(values: Iterable[float]) -> str:
+    def literal(value: float) -> str:
+        if abs(value) >= FLOAT32_LARGEST:
+            return "FLT_MAX" if value > 0 else "-FLT_MAX"
+        return f"{value if abs(value) >= FLOAT32_SMALLEST else 0:.8e}f"
+
+    return ", ".join(map(literal, values))
+
+
+def _refuse_what_float32_loses(coding: Coding) -> None:
+    """A raw value is rounded by its size, and what counts is that beside the column's spread."""
+
+    def holds(centre: float, spread: float) -> bool:
+        within = FLOAT32_SMALLEST * 1e7 < spread < FLOAT32_LARGEST / 1e3
+        return within and abs(centre) * 2**-24 <= MAX_ROUNDING * spread
+
+    lost = [r.name for r in coding.results if r.factor and not holds(r.offset, abs(r.factor))]
+    for feature in coding.features if coding.columns else ():
+        scaled = feature.kind == "number" and feature.factor != 0
+        if feature.kind in ("wave", "slot") or (
+            scaled and not holds(feature.offset, 1 / abs(feature.factor))
+        ):
+            lost.append(coding.columns[feature.source % len(coding.columns)].name)
+    if lost:
+        raise AccelError(
+            f"float32 cannot hold the scaling of {listing(list(dict.fromkeys(lost)))}; "
+            f"train on values in a smaller range, or use {setting('precision', 'float64')}"
+        )
 
 
 def _heads(net: Net, node: Node, functions: dict[Function, str]) -> list[tuple[int, int, str]]:
@@ -107,7 +142,7 @@ def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
     return steps
 
 
-def _template() -> Any:
+def _template(real: str) -> Any:
     import jinja2
 
     environment = jinja2.Environment(
@@ -117,12 +152,13 @@ def _template() -> Any:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"text": c_string, "listed": _listed, "numbers": _numbers}
+    environment.filters |= {"text": c_string, "listed": _listed}
+    environment.filters["numbers"] = _floats if real == "float" else _doubles
     environment.filters["prefixed"] = lambda text, prefix: prefix + text
     return environment.get_template("model.c.jinja")
 
 
-def c_source(model: Model, name: str = "model") -> str:
+def c_source(model: Model, name: str = "model", precision: str = "float64") -> str:
     """C99 that needs only libm and allocates nothing. Its public names start with `name`."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise AccelError(f"the name {name!r} is not one for C; use letters, digits and _")
@@ -132,9 +168,13 @@ def c_source(model: Model, name: str = "model") -> str:
         )
     functions: dict[Function, str] = {}
     steps, coding = _steps(model.net, functions), coding_of(model)
+    real = choose("precision", precision, PRECISIONS)
+    if real == "float":
+        _refuse_what_float32_loses(coding)
     bodies = {c_name: (f.name, f.value.c(number="{}f")) for f, c_name in functions.items()}
     called = set(re.findall(r"fn_(\w+)", " ".join(body for _, body in bodies.values())))
-    return _template().render(
+    return _template(real).render(
+        real=real,
         name=name,
         NAME=name.upper(),
         version=__version__,

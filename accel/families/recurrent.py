@@ -31,7 +31,8 @@ def stack(cell: str, hidden: Sequence[int], dropout: float = 0.0) -> list[Layer]
 
 def recurrent_recipe(recipe: Recipe) -> Recipe:
     """Clipping lets Adam take twice its usual steps."""
-    return recipe.with_default_rate(0.01).with_defaults(clip=1.0)
+    clip = 0.0 if recipe.rule.tries_steps else 1.0
+    return recipe.with_default_rate(0.01).with_defaults(clip=clip)
 
 
 @dataclass(frozen=True)

@@ -296,7 +296,11 @@ class Plan:
         return fuse(op for group in self.net.groups for op in self.group_forward(group, scored))
 
     def score(
-        self, loss: Loss, targets: Tensor | None = None, row_weights: Tensor | None = None
+        self,
+        loss: Loss,
+        targets: Tensor | None = None,
+        row_weights: Tensor | None = None,
+        averaged: bool = True,
     ) -> list[Op]:
         """After `forward(scored=True)`: add to `totals`, and start the gradient."""
         name, heads = self.net.output, self.net.heads
@@ -306,7 +310,16 @@ class Plan:
         start = 0
         for head, objective in zip(heads, objectives(heads, loss), strict=True):
             operations.append(
-                Score(objective, self.clock, *tensors, self.totals, start, head.size, head.groups)
+                Score(
+                    objective,
+                    self.clock,
+                    *tensors,
+                    self.totals,
+                    start,
+                    head.size,
+                    head.groups,
+                    averaged,
+                )
             )
             start += head.size
         return operations
@@ -338,7 +351,7 @@ class Plan:
         self._postponed += plain
         return []
 
-    def _group_backward(self, group: NodeGroup, scored: bool) -> list[Op]:
+    def _group_backward(self, group: NodeGroup, scored: bool, learning: bool) -> list[Op]:
         contexts = [
             PlanContext(self, node) for node in reversed(group.nodes) if node.name in self.deltas
         ]
@@ -347,7 +360,7 @@ class Plan:
             return self._to_sums(context, scored) + context.node.layer.prepare_backward(context)
 
         def parameters(context: PlanContext) -> list[Op]:
-            learns = context.node.rate or context.node.layer.shares_with
+            learns = learning and (context.node.rate or context.node.layer.shares_with)
             return self._postpone(context.node.layer.gradients(context)) if learns else []
 
         if not group.stepwise:
@@ -377,11 +390,13 @@ class Plan:
         operations += repeat(reversed(range(self.steps)), at)
         return operations + [op for context in contexts for op in parameters(context)]
 
-    def backward(self, scored: bool = True) -> list[Op]:
-        """From the gradient at the output, in `deltas`, to `gradients`."""
+    def backward(self, scored: bool = True, parameters: bool = True) -> list[Op]:
+        """From the gradient at the output to the other `deltas` and, if `parameters`, theirs."""
         self._claimed, self._postponed = {self.deltas[self.net.output]}, []
         groups = reversed(self.net.groups)
-        operations = fuse(op for group in groups for op in self._group_backward(group, scored))
+        operations = fuse(
+            op for group in groups for op in self._group_backward(group, scored, parameters)
+        )
         return [*operations, Gradients(tuple(self._postponed))] if self._postponed else operations
 
     def carry(self) -> list[Op]:

@@ -20,7 +20,8 @@ class Score(Op):
     """Score `size` outputs from `start`, as `groups` softmaxes or one by one.
 
     Each row's weighted cost is added to `totals`, spread over its features. `deltas` gets the
-    gradient, at the sums, of the weighted cost divided by the rows in the clock's batch.
+    gradient, at the sums, of the weighted cost: if `averaged`, divided by the rows in the clock's
+    batch.
     """
 
     objective: Objective
@@ -33,6 +34,7 @@ class Score(Op):
     start: int
     size: int
     groups: int = 1
+    averaged: bool = True
 
     @staticmethod
     def total_features(size: int, groups: int) -> int:
@@ -48,7 +50,7 @@ class Score(Op):
             self._grouped(self.sums), self._grouped(self.targets)
         )
         weights, deltas = self.weights.data, self._grouped(self.deltas)
-        count = int(self.clock.data[0, Time.COUNT])
+        count = int(self.clock.data[0, Time.COUNT]) if self.averaged else 1
         row_costs = cost.sum(axis=(2, 3)) * weights[:, :, 0]
         np.multiply(derivative, weights[:, :, None] / count, out=deltas)
         if not np.isfinite(row_costs.sum()):
@@ -66,6 +68,7 @@ class Score(Op):
             "stop": self.start + self.size,
             "run": run,
             "total_features": self.totals.features,
+            "averaged": self.averaged,
             "clock": self.clock,
             "sums": sums,
             "targets": self.targets,

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from accel.errors import choose
+from accel.optim.lbfgs import LBFGS
+from accel.optim.levenberg_marquardt import LevenbergMarquardt
 from accel.optim.optimizer import Optimizer
 from accel.optim.rprop import VARIANTS, Rprop
 from accel.optim.rules import Adagrad, Adam, AdamW, Momentum
@@ -15,6 +17,8 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "adagrad": Adagrad,
     "rprop": Rprop,
     **{variant: partial(Rprop, variant) for variant in VARIANTS},
+    "lm": LevenbergMarquardt,
+    "lbfgs": LBFGS,
 }
 
 

@@ -9,7 +9,7 @@ from accel.backends.memory import Array, Tensor
 from accel.errors import AccelError, setting
 from accel.ops.formula import Formula
 from accel.ops.operation import Op
-from accel.optim.restarts import RestartArrays, RestartRule
+from accel.optim.restarts import RestartArrays, RestartRule, RestartSteps
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,12 @@ class Optimizer(ABC):
     """The learning rate for each schedule that it takes. The first is its default."""
     full_batch: ClassVar[bool] = False
     """Whether each step needs all the rows. Only such an optimiser can search restarts."""
+    tries_steps: ClassVar[bool] = False
+    """Whether it may reject a step. It then has only `restart_steps`, which `train` also uses."""
+    needs_curvature: ClassVar[bool] = False
+    """Whether it needs the Gauss-Newton matrix."""
+    fuses: ClassVar[bool] = False
+    """Whether the kernels of accel/fused have its rule."""
 
     @property
     def needs_loss(self) -> bool:
@@ -70,6 +76,6 @@ class Optimizer(ABC):
     def step(self, arrays: StepArrays) -> Step:
         """One step of training, once the gradients are there."""
 
-    def restart_steps(self, rule: RestartRule, arrays: RestartArrays) -> tuple[list[Op], list[Op]]:
-        """For a search: the operations that set up fresh members, and those that end an epoch."""
+    def restart_steps(self, rule: RestartRule, arrays: RestartArrays) -> RestartSteps:
+        """The steps of a restart, on sums over all the rows."""
         raise AccelError(f"{type(self).__name__} cannot search restarts")

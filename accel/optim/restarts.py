@@ -34,6 +34,14 @@ class Status(IntEnum):
 IDLE, RUNNING, FINISHED, FAILED = range(4)
 
 
+def starting_statuses(count: int) -> np.ndarray:
+    """[count, Status], of fresh members. The caller sets DECAY, FOLD and SCALE."""
+    status = np.zeros((count, len(Status)), np.float32)
+    status[:, Status.STATE] = RUNNING
+    status[:, [Status.BEST, Status.MARK, Status.LAST]] = HUGE
+    return status
+
+
 @dataclass(frozen=True)
 class RestartRule:
     """How a restart runs.
@@ -62,16 +70,34 @@ class RestartRule:
                 "and the target finite"
             )
 
-    def arguments(self) -> Arguments:
-        """The `restart_parameters` of kernels/parameters.h."""
+    def ending_arguments(self) -> Arguments:
+        """Those that say when it ends."""
         return {
-            **self.optimizer.arguments(),
-            "first_step": float(self.first_step),
             "most_epochs": float(self.epochs),
             "patience": float(self.patience or HUGE),
             "tolerance": float(self.tolerance),
             "target": float(self.target),
         }
+
+    def arguments(self) -> Arguments:
+        """The `restart_parameters` of kernels/parameters.h."""
+        first_step = {"first_step": float(self.first_step)}
+        return {**self.optimizer.arguments(), **first_step, **self.ending_arguments()}
+
+    def judge(self, status: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Count an epoch. Gives whose error is their lowest yet, and whose has risen."""
+        running, mark = status[:, Status.STATE] == RUNNING, status[:, Status.MARK]
+        better, worse = running & (error < status[:, Status.BEST]), error > status[:, Status.LAST]
+        progress = error < mark - self.tolerance * np.abs(mark)
+        status[:, Status.EPOCH] += running
+        status[better, Status.BEST] = error[better]
+        status[progress, Status.MARK] = error[progress]
+        status[:, Status.SINCE] = since = np.where(progress, 0, status[:, Status.SINCE] + 1)
+        status[:, Status.LAST] = error
+        ended = (error <= self.target) | (status[:, Status.EPOCH] >= self.epochs)
+        status[running & (ended | (since >= (self.patience or HUGE))), Status.STATE] = FINISHED
+        status[running & ~(np.abs(error) < HUGE), Status.STATE] = FAILED
+        return better, worse
 
     def advance(
         self,
@@ -89,20 +115,8 @@ class RestartRule:
         if decay.any():
             error += 0.5 * decay * np.square(weights[:, :decayed]).sum(axis=1)
             gradient[:, :decayed] += decay[:, None] * weights[:, :decayed]
-        running, mark = status[:, Status.STATE] == RUNNING, status[:, Status.MARK]
-        better = running & (error < status[:, Status.BEST])
-        worse, progress = (
-            error > status[:, Status.LAST],
-            error < mark - self.tolerance * np.abs(mark),
-        )
-        status[:, Status.EPOCH] += running
-        status[better, Status.BEST], best[better] = error[better], weights[better]
-        status[progress, Status.MARK] = error[progress]
-        status[:, Status.SINCE] = since = np.where(progress, 0, status[:, Status.SINCE] + 1)
-        status[:, Status.LAST] = error
-        ended = (error <= self.target) | (status[:, Status.EPOCH] >= self.epochs)
-        status[running & (ended | (since >= (self.patience or HUGE))), Status.STATE] = FINISHED
-        status[running & ~(np.abs(error) < HUGE), Status.STATE] = FAILED
+        better, worse = self.judge(status, error)
+        best[better] = weights[better]
         weights += self.optimizer.move(gradient, steps, signs, worse[:, None])
 
     def begin(self, status: np.ndarray, state: tuple[np.ndarray, ...]) -> None:
@@ -114,10 +128,12 @@ class RestartRule:
 
 @dataclass(frozen=True)
 class RestartArrays:
-    """What a search gives its optimiser. Of the weights, the first `decayed` take weight decay.
+    """What a full-batch optimiser is given at the end of an epoch.
 
-    status: [members, Status]. cost: [members, 1], summed over the rows.
-    gradient, weights, best: [members, weights].
+    status: [members, Status]. weights, best: [members, parameters], the trained ones first.
+    cost, gradient, curvature: summed over the rows. They are [members, 1], [members, trained] and
+        the upper triangle of [members, trained, trained].
+    decayed: [trained], which of them take weight decay.
     """
 
     status: Array
@@ -125,7 +141,17 @@ class RestartArrays:
     gradient: Array
     weights: Array
     best: Array
-    decayed: int
+    decayed: np.ndarray
+    curvature: Array | None = None
+
+
+@dataclass(frozen=True)
+class RestartSteps:
+    """The operations that set up fresh members and that end an epoch, and their state."""
+
+    beginning: list[Op]
+    ending: list[Op]
+    state: dict[str, Array]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from accel.errors import AccelError, choose
-from accel.ops.operation import Op
-from accel.optim.restarts import RestartArrays, RestartRule, RestartStep
+from accel.optim.restarts import RestartArrays, RestartRule, RestartStep, RestartSteps
 from accel.optim.update import ElementwiseOptimizer, Moment
 
 NEVER, IF_WORSE, ALWAYS = range(3)
@@ -35,7 +34,7 @@ class Rprop(ElementwiseOptimizer):
     most_step: float = 50.0
 
     default_rates: ClassVar = {"constant": 0.01}
-    full_batch = True
+    full_batch = fuses = True
     state = ("step_size", "last_sign")
     prelude = """const bool worse = step > 1.0f && AT(errors, member)[0] > AT(errors, member)[1];
         const vec undoing = splat(undoes + worse >= 2 ? 1.0f : 0.0f);"""
@@ -59,12 +58,13 @@ class Rprop(ElementwiseOptimizer):
     def needs_loss(self) -> bool:
         return VARIANTS[self.variant][1] == IF_WORSE
 
-    def restart_steps(self, rule: RestartRule, arrays: RestartArrays) -> tuple[list[Op], list[Op]]:
+    def restart_steps(self, rule: RestartRule, arrays: RestartArrays) -> RestartSteps:
         weights = arrays.weights
         steps, signs = (weights.memory.array(weights.members, weights.size) for _ in range(2))
         state = weights, arrays.best, steps, signs
-        shared = rule, arrays.status, arrays.cost, arrays.gradient, state, arrays.decayed
-        return [RestartStep(*shared, beginning=True)], [RestartStep(*shared)]
+        shared = rule, arrays.status, arrays.cost, arrays.gradient, state, int(arrays.decayed.sum())
+        beginning, ending = RestartStep(*shared, beginning=True), RestartStep(*shared)
+        return RestartSteps([beginning], [ending], {"steps": steps, "signs": signs})
 
     def move(
         self, gradient: np.ndarray, step: np.ndarray, sign: np.ndarray, worse: np.ndarray

@@ -16,8 +16,8 @@ from accel.optim.restarts import HUGE
 from accel.search.bouncers import Bouncer
 from accel.search.job import NO_FOLD, Job
 from accel.search.results import RestartResults, with_members
+from accel.search.settings import Search
 
-VARIANT_RESTARTS = 8
 AVERAGED = 4
 """A variant is scored by the average of its best nets, as the final model will be."""
 MIN_ROWS = 25
@@ -37,12 +37,12 @@ class DecayTrial:
     job: Job
     decays: Sequence[float]
     validation: Rows | None
+    restarts: int
 
     @classmethod
-    def of(
-        cls, job: Job, model: Model, decays: Sequence[float], count: int, validation: Rows | None
-    ) -> "DecayTrial":
-        """With no validation rows, `count`-fold cross-validation."""
+    def of(cls, job: Job, model: Model, settings: Search, validation: Rows | None) -> "DecayTrial":
+        """With no validation rows, cross-validation."""
+        decays, count, defaults = settings.decays(True), settings.folds, settings.defaults
         left_out = [NO_FOLD] if validation else range(count)
         trying = replace(
             job,
@@ -50,15 +50,10 @@ class DecayTrial:
             folds=None
             if validation
             else stratified_folds(model.scored_targets(), job.rows, count, job.seed),
-            rule=replace(job.rule, target=-HUGE),
+            rule=replace(job.rule, target=-HUGE, epochs=settings.epochs or defaults.trial_epochs),
             bouncer=partial(_same_starts, job.bouncer, len(decays), len(left_out)),
         )
-        return cls(trying, decays, validation)
-
-    @property
-    def restarts(self) -> int:
-        """How many restarts a whole trial takes."""
-        return len(self.job.variants) * VARIANT_RESTARTS
+        return cls(trying, decays, validation, len(trying.variants) * defaults.variant_restarts)
 
     def _outputs(
         self, model: Model, found: RestartResults, place: int, keep: int

@@ -7,11 +7,12 @@ import numpy as np
 
 from accel.data import Rows
 from accel.errors import AccelError, DataError
+from accel.graph.full_batch import check_net
 from accel.graph.loader import step_weights
 from accel.graph.net import Net
 from accel.layers.layer import shape_text
 from accel.ops.costs import Loss
-from accel.optim.restarts import HUGE, RUNNING, RestartRule, Status
+from accel.optim.restarts import HUGE, RestartRule, Status, starting_statuses
 from accel.search.bouncers import Bouncer, scaled_bouncer
 from accel.validation import check_float
 
@@ -42,6 +43,7 @@ class Job:
             raise DataError("there are no targets to train on")
         if not self.net.slots or any(slot.rate != 1 for slot in self.net.slots.values()):
             raise AccelError("a search takes neither batch normalisation nor a node's own rate")
+        check_net(self.net, self.rule.optimizer)
         for decay, _ in self.variants:
             check_float("weight decay", decay, 0, HUGE)
 
@@ -56,9 +58,7 @@ class Job:
     def variant_statuses(self) -> np.ndarray:
         """[variants, Status]: the status with which a restart of each variant begins."""
         weights, folds = self.row_weights(), self.row_folds()
-        status = np.zeros((len(self.variants), len(Status)), np.float32)
-        status[:, Status.STATE] = RUNNING
-        status[:, [Status.BEST, Status.MARK, Status.LAST]] = HUGE
+        status = starting_statuses(len(self.variants))
         status[:, [Status.DECAY, Status.FOLD]] = self.variants
         kept = {fold: weights[folds != fold].sum() for fold in {fold for _, fold in self.variants}}
         status[:, Status.SCALE] = [

@@ -7,17 +7,17 @@ import numpy as np
 
 from accel.backends.device import Device
 from accel.backends.host import host_cores
-from accel.backends.memory import Array, Memory, Tensor, ceil_div, round_up
+from accel.backends.memory import Array, Memory, Tensor, ceil_div, even_tile, round_up
 from accel.data import Rows
 from accel.fused import epochs as fused
 from accel.fused.wiring import Wiring, wiring_of
+from accel.graph.full_batch import FullBatch
 from accel.graph.loader import BatchLoader, steps_of
 from accel.graph.plan import Plan
 from accel.ops.costs import objectives
 from accel.ops.elementwise import Elementwise
 from accel.ops.formula import Formula
-from accel.ops.reduce import Copy, Total, clear
-from accel.optim.restarts import HUGE, RestartArrays, Status
+from accel.optim.restarts import HUGE, Status
 from accel.search.job import NO_FOLD, Job
 
 LAYERED_ROWS = 512
@@ -102,20 +102,12 @@ class FusedPopulation(Population):
 
 
 def _layered_rows(job: Job) -> tuple[Rows, np.ndarray, int]:
-    """The rows, their folds and a batch size that divides them; the rows added weigh nothing."""
+    """The rows, their folds and a batch size."""
     x, y, weights, folds = job.rows.x, job.rows.y, job.row_weights(), job.row_folds()
     assert y is not None
     if job.net.sequence:
         return Rows(x[None], y[None], weights[None]), folds[None], 1
-    batches = ceil_div(len(x), LAYERED_ROWS)
-    batch = ceil_div(len(x), batches)
-    index = np.arange(batch * batches)
-    rows = Rows(x, y, weights).take(index % len(x))
-    return (
-        Rows(rows.x, rows.y, weights[index % len(x)] * (index < len(x))),
-        folds[index % len(x)],
-        batch,
-    )
+    return Rows(x, y, weights), folds, even_tile(len(x), LAYERED_ROWS)
 
 
 class LayeredPopulation(Population):
@@ -124,10 +116,10 @@ class LayeredPopulation(Population):
     def __init__(self, job: Job, slots: int, device: Device) -> None:
         (rows, folds, batch), net, self.slots = _layered_rows(job), job.net, slots
         assert rows.y is not None and rows.weight is not None
-        memory, steps = Memory(device), steps_of(net, rows)
-        weights, self.best, total = (memory.array(slots, net.size) for _ in range(3))
-        self.status, cost = memory.array(slots, len(Status)), memory.array(slots, 1)
-        plan = Plan(net, weights, batch, steps)
+        steps = steps_of(net, rows)
+        plan = Plan(net, Memory(device).array(slots, net.size), batch, steps)
+        sums = FullBatch(plan, job.rule.optimizer)
+        self.status, self.best = sums.arrays.status, sums.arrays.best
         row_folds = plan.memory.tensor(1, steps, 1, batch)
         self._left_out, kept = (plan.memory.tensor(slots, steps, 1, batch) for _ in range(2))
         extras: list[tuple[np.ndarray, Tensor]] = [
@@ -142,19 +134,12 @@ class LayeredPopulation(Population):
             [
                 *self._loader.operations,
                 Elementwise(Formula("0 if f == m else w"), operands, kept),
-                *plan.forward(scored=True),
-                *plan.score(job.loss, row_weights=kept),
-                *plan.backward(),
-                Copy(plan.gradients, total, keep=1.0, take=float(batch)),
+                *sums.batch_operations(job.loss, kept, plan.targets),
             ]
         )
-        decayed = sum(slot.parameter.size for slot in net.slots.values() if slot.parameter.decayed)
-        arrays = RestartArrays(self.status, cost, total, weights, self.best, decayed)
-        beginning, ending = job.rule.optimizer.restart_steps(job.rule, arrays)
-        self._begin = device.record(beginning)
-        self._end = device.record(
-            [Total(plan.totals, cost), *ending, clear(plan.totals), clear(total)]
-        )
+        restart = job.rule.optimizer.restart_steps(job.rule, sums.arrays)
+        self._begin = device.record(restart.beginning)
+        self._end = device.record(sums.epoch_operations(restart.ending))
         self._left_out.write(NO_FOLD)
 
     def write(self, array: Array, values: np.ndarray) -> None:
@@ -175,6 +160,11 @@ class LayeredPopulation(Population):
 def _default_slots(job: Job, device: Device, wiring: Wiring | None) -> int:
     """Enough members to keep the device busy between the host's visits, and no more."""
     shape, rows, size = device.shape, len(job.rows), job.net.size
+    if job.rule.optimizer.needs_curvature:
+        # On a CPU, a core's Jacobian and matrix should stay in its cache.
+        fitting = (1 << 28) // (size * (LAYERED_ROWS + 4 * size))
+        teams = max(1, (1 << 17) // (size * (min(rows, LAYERED_ROWS) + size)))
+        return max(1, min(fitting, 1024 if device.is_gpu else host_cores() * teams))
     if wiring is None:
         values = sum(map(math.prod, job.net.shapes.values())) * (
             rows if job.net.sequence else min(rows, LAYERED_ROWS)
@@ -196,7 +186,7 @@ def make_population(
     job: Job, device: Device, restarts: int, slots: int | None = None, layered: bool = False
 ) -> Population:
     """A population for up to `restarts` restarts: fused where that pays, unless `layered`."""
-    wiring = None if layered else wiring_of(job.net)
+    wiring = wiring_of(job.net) if job.rule.optimizer.fuses and not layered else None
     if wiring is not None and not fused.pays(wiring, len(job.rows), device.shape):
         wiring = None
     slots = min(restarts, slots or _default_slots(job, device, wiring))

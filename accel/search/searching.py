@@ -16,7 +16,7 @@ from accel.families.results import Scores
 from accel.models.model import Model
 from accel.models.scores import Score, score_text
 from accel.search.checkpoints import FINAL, TRIAL, SearchCheckpoint, identity
-from accel.search.decay_trial import MIN_ROWS, VARIANT_RESTARTS, DecayTrial
+from accel.search.decay_trial import MIN_ROWS, DecayTrial
 from accel.search.driver import StartRestarts, on_device, run_restarts
 from accel.search.duration import DurationNotice
 from accel.search.job import NO_FOLD, Job
@@ -165,7 +165,10 @@ def search_net(
     Ctrl-C ends the search early, and `state.reason` is then "interrupted".
     """
     holds_out = _holds_out(rows, model, settings, validation, cross_validate)
-    decays, keep = settings.decays(holds_out), settings.keep or (16 if holds_out else 1)
+    decays, keep = (
+        settings.decays(holds_out),
+        settings.keep or (settings.defaults.keep if holds_out else 1),
+    )
     if len(decays) != 1 and not holds_out:
         raise AccelError("choosing among weight decays needs rows to hold out")
     rule = settings.restart_rule(holds_out)
@@ -179,8 +182,9 @@ def search_net(
         describe = partial(identity, job, settings, validation, decays, keep)
         checkpoint = SearchCheckpoint(Checkpoint(checkpointing, model, describe), model)
 
-    trial_restarts = len(decays) * (1 if validation else settings.folds) * VARIANT_RESTARTS
-    notice = DurationNotice(stop, trial_restarts if holds_out else 0, rule.epochs, len(rows))
+    trial = DecayTrial.of(job, model, settings, validation) if holds_out else None
+    trial_epochs = trial.restarts * trial.job.rule.epochs if trial else 0
+    notice = DurationNotice(stop, trial_epochs, rule.epochs, len(rows))
 
     def on_results(state: SearchState) -> None:
         notice.update(states.values())
@@ -201,8 +205,7 @@ def search_net(
     ranking: list[Score] = []
     calibration = None
     kept, decay = None, decays[0] if len(decays) == 1 else UNTRIED_DECAY
-    if holds_out:
-        trial = DecayTrial.of(job, model, decays, settings.folds, validation)
+    if trial:
         half = stop.seconds and stop.seconds / 2
         state = run_phase(TRIAL, trial.job, trial.restarts, Stop(trial.restarts, half))
         # A few small nets on a few rows: compiling a kernel would take longer than numpy does.
@@ -231,6 +234,8 @@ def search_net(
             "training diverged in every restart, and nothing was saved.\n"
             f"Try a smaller {setting('lr')} or {setting('most_step')}, or another activation."
         )
+    if settings.keep is None and kept.errors[0] > 0:
+        kept = kept[kept.errors <= settings.defaults.spread * kept.errors[0]]
     best = with_members(model, kept)
     best.seed, best.about["rows"], best.calibration = settings.seed, len(rows), calibration
     best.about["search"] = {

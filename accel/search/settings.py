@@ -13,9 +13,29 @@ from accel.search.bouncers import Bouncer, scaled_bouncer
 from accel.search.state import MAX_RESTARTS, Stop
 from accel.validation import check_float, check_int
 
-DECAYS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 DEFAULT_WORK = 6e10
 """Restarts x epochs x rows x weights in a search of the default length."""
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What suits a kind of optimiser, when rows are held out.
+
+    variant_restarts, trial_epochs: for each decay and fold, while the decay is chosen.
+    spread: a net whose error is more than so many times the best's is not kept.
+    """
+
+    decays: tuple[float, ...]
+    variant_restarts: int
+    trial_epochs: int
+    epochs: int
+    keep: int
+    spread: float
+
+
+RPROP_DEFAULTS = Defaults((1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2), 8, 300, 300, 16, np.inf)
+TRIAL_STEP_DEFAULTS = Defaults((0.0, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2), 1, 200, 1000, 8, 4)
+"""Levenberg-Marquardt and L-BFGS fit far more closely, and their epochs cost more."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +44,11 @@ class Search:
 
     restarts, time, target_error, goal: when to stop; see `Stop`.
     epochs, patience: when one restart ends; see `RestartRule`.
-    keep: how many of the best nets to average: 16, or 1 with nothing held out.
+    keep: how many of the best nets to average: 16 for Rprop, and else up to 8. With nothing held
+        out it is 1.
     weight_decay: one value, or several to choose from.
-    lr: Rprop's first step.
+    optimizer: a variant of Rprop, "lm" or "lbfgs".
+    lr: sets the first step.
     replay: run only the restart of this number.
     slots: the members on the device at a time. It changes only the speed.
     """
@@ -41,7 +63,7 @@ class Search:
     weight_decay: float | Sequence[float] | None = None
     folds: int = 5
     optimizer: str | Optimizer = "irprop-"
-    lr: float = 0.01
+    lr: float | None = None
     bouncer: Bouncer = scaled_bouncer
     seed: int = 0
     replay: int | None = None
@@ -67,10 +89,14 @@ class Search:
         self.restart_rule(True)
         self.stop(1, 1, 1)
 
+    @property
+    def defaults(self) -> Defaults:
+        return TRIAL_STEP_DEFAULTS if optimizer_of(self.optimizer).tries_steps else RPROP_DEFAULTS
+
     def decays(self, choosing: bool) -> tuple[float, ...]:
         """The weight decays to choose from."""
         if self.weight_decay is None:
-            return DECAYS if choosing else (0.0,)
+            return self.defaults.decays if choosing else (0.0,)
         return tuple(np.ravel(self.weight_decay).tolist())
 
     def restart_rule(self, choosing: bool) -> RestartRule:
@@ -82,8 +108,8 @@ class Search:
         target = -HUGE if self.target_error is None else self.target_error
         return RestartRule(
             optimizer,
-            self.lr,
-            self.epochs or (300 if choosing else 1000),
+            optimizer.default_rates["constant"] if self.lr is None else self.lr,
+            self.epochs or (self.defaults.epochs if choosing else 1000),
             self.patience,
             target=target,
         )
@@ -92,6 +118,9 @@ class Search:
         """When to stop. The default number of restarts depends on the work, never on the device."""
         restarts = 1 if self.replay is not None else self.restarts
         if restarts is None and self.time is None and self.goal is None:
-            restarts = int(np.clip(DEFAULT_WORK / (rows * size * epochs) // 64 * 64, 64, 2048))
+            work, least = rows * size * epochs, 64
+            if optimizer_of(self.optimizer).needs_curvature:
+                work, least = work * (1 + size // 6), 8
+            restarts = int(np.clip(DEFAULT_WORK / work // least * least, least, 32 * least))
             restarts *= 1 if self.target_error is None else 64
         return Stop(restarts, self.time, self.target_error, self.goal)

@@ -15,8 +15,12 @@ from accel.families.feedforward import Mlp
 from accel.families.loading import load
 from accel.families.problem import TABLE_OPTIONS, ClassWeight, Sources, resuming, training_source
 from accel.families.results import Scores
+from accel.graph.full_batch import gauss_newton_obstacle
+from accel.models.model import Model
+from accel.models.scores import Score
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
+from accel.optim.catalogue import optimizer_of
 from accel.search.cluster import Cluster
 from accel.search.searching import Found, search_net
 from accel.search.settings import Search
@@ -29,6 +33,9 @@ SEARCH_FIELDS = frozenset(field.name for field in fields(Search))
 DEFAULT_HIDDEN = (16,)
 NUMPY_WORK = 2e9
 """Up to this many multiply-adds, numpy scores a model sooner than kernels compile."""
+NOISE_FREE_R2 = 0.98
+
+_log = logging.getLogger("accel")
 
 
 def _sweep(
@@ -57,6 +64,13 @@ def _sweep(
     if not trials:
         raise AccelError("a sweep needs rows to hold out, and the time to score a setting on them")
     return trials, phases
+
+
+def _suggest_lm(search: Search, model: Model, score: Score) -> None:
+    is_rprop = not optimizer_of(search.optimizer).tries_steps
+    if is_rprop and score.get("r2", 0) > NOISE_FREE_R2 and not gauss_newton_obstacle(model.net):
+        message = "this data has little noise, so %s should fit it more closely"
+        _log.info(message, setting("optimizer", "lm"))
 
 
 def search_table(
@@ -102,7 +116,7 @@ def search_table(
     cluster = backend if isinstance(backend, Cluster) else None
     device = CpuDevice() if isinstance(backend, Cluster) else select_device(backend)
     place = cluster or device
-    logging.getLogger("accel").info("using %s", place)
+    _log.info("using %s", place)
     family = Mlp(activation, output, loss, hidden=DEFAULT_HIDDEN if hidden is None else hidden)
     problem = family.load(sources, search.seed)
     rows, held_out = problem.coded_rows(family.build(problem))
@@ -133,10 +147,12 @@ def search_table(
     scorer = found.model.copy()
     if len(rows) * scorer.weights.size < NUMPY_WORK:
         scorer.backend = CpuDevice()
+    scores = Scores.of(scorer, problem, rows, held_out)
+    _suggest_lm(search, found.model, found.cross_validation or scores.validation or scores.train)
     return replace(
         found,
         phases=phases + found.phases,
-        scores=Scores.of(scorer, problem, rows, held_out),
+        scores=scores,
         sweep=[trial.row({}) for trial in trials],
         place=(place.backend, place.name),
     )

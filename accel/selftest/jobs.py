@@ -18,8 +18,8 @@ from accel.families.rbf.least_squares import moments
 from accel.graph.net import Net, Node
 from accel.models.model import Model
 from accel.ops.costs import Loss
+from accel.optim.catalogue import optimizer_of
 from accel.optim.restarts import RestartRule
-from accel.optim.rprop import Rprop
 from accel.optim.rules import AveragedAdamW
 from accel.search.job import Job
 from accel.search.results import RestartResults
@@ -114,10 +114,12 @@ def descended(job: Job, device: Device, restarts: range, **options: Any) -> Rest
     return outcomes
 
 
-def searched(net: Net, rows: int, device: Device, **options: Any) -> Results:
+def searched(
+    net: Net, rows: int, device: Device, optimizer: str = "irprop+", **options: Any
+) -> Results:
     """Four epochs of three restarts, with weight decay and folds."""
     model, data = model_and_rows(net, rows)
-    rule = RestartRule(Rprop("irprop+"), first_step=0.1, epochs=4)
+    rule = RestartRule(optimizer_of(optimizer), first_step=0.1, epochs=4)
     job = Job(net, model.loss, data, rule, variants=[(0.01, 1), (0, -1)], folds=np.arange(rows) % 3)
     outcomes = descended(job, device, range(3), slots=2, **options)
     return [outcomes.errors, outcomes.weights]
@@ -174,6 +176,11 @@ JOBS: dict[str, list[Callable[[Device], Results]]] = {
         _search_of(9, [L.Dense(13, "sigmoid"), L.Dense(1)], 33),
         _search_of(2, [L.Dense(2, "sigmoid")], 5),
         _search_of(2, [L.Dense(1)], 5, layered=True),
+    ],
+    "second order": [
+        _search_of(3, [L.Dense(7, "tanh"), L.Dense(2, "softmax")], 35, optimizer="lm"),
+        _search_of(2, [L.Dense(1, bias=False)], 5, optimizer="lm"),
+        _search_of(3, [L.Dense(7, "tanh"), L.Dense(2)], 35, optimizer="lbfgs"),
     ],
 }
 """For each kind in backends/kinds.py, jobs that launch its kernels."""

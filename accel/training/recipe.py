@@ -23,10 +23,10 @@ DEFAULT_FULL_BATCH_EPOCHS = 300
 class Recipe:
     """How to train. Whatever is left as None gets the default for the model and the data.
 
-    optimizer: "adam" (the default), "sgd", "adagrad", "rprop" or one of its variants; or an
-        object such as `Adam(beta2=0.99)`.
-    lr: the learning rate, or the schedule's peak; one value, or one for each member. For Rprop it
-        is the first step.
+    optimizer: "adam" (the default), "sgd", "adagrad", "rprop" or one of its variants, "lm" or
+        "lbfgs"; or an object such as `Adam(beta2=0.99)`.
+    lr: the learning rate, or the schedule's peak; one value, or one for each member. For a
+        full-batch optimiser it sets the first step.
     momentum: SGD's, or Adam's beta1.
     schedule: "one-cycle" or "constant".
     batch: the most rows in a step; 0 for all of them.
@@ -67,6 +67,11 @@ class Recipe:
             if getattr(self, name) is not None:
                 check_int(setting(name), getattr(self, name), minimum)
         rule = self.rule
+        if rule.tries_steps and (self.clip or self.truncate):
+            raise AccelError(
+                f"{type(rule).__name__} needs the whole gradient; "
+                f"leave {setting('clip' if self.clip else 'truncate')} out"
+            )
         if self.schedule is not None:
             choose("schedule", self.schedule, SCHEDULES)
             if self.schedule not in rule.default_rates:

@@ -20,6 +20,7 @@ from accel.training.loop import Callback, Run, run_loop
 from accel.training.recipe import Recipe
 from accel.training.statistics import BatchStatistics
 from accel.training.trainer import Trainer
+from accel.training.trial_trainer import make_trainer
 from accel.validation import check_float
 
 
@@ -135,8 +136,8 @@ def run_training(
         model.weights = start
     weights = run.history.best_weights
     if weights is None:
-        BatchStatistics(model.net, trainer.weights, trainer.rows).update()
-        weights = trainer.weights.read()
+        BatchStatistics(model.net, trainer.predicting_weights, trainer.rows).update()
+        weights = trainer.predicting_weights.read()
     trained = _survivors(run.history, weights)
     model.weights, model.restarts, model.calibration = trained.weights, trained.restarts, None
     model.about |= {"rows": len(trainer.rows), "recipe": trainer.recipe.described()}
@@ -188,4 +189,4 @@ def train(
         validation = model.rows(*validation)
     elif validation is not None:
         validation = model.rows(model.read_if_path(validation, targets=True))
-    return run_training(Trainer(model, rows, recipe, model.device), validation, hooks)
+    return run_training(make_trainer(model, rows, recipe, model.device), validation, hooks)

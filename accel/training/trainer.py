@@ -69,19 +69,19 @@ class Trainer:
         steps = steps_of(model.net, rows)
         self.model, self.rows, self.device = model, rows, device
         self.recipe = recipe = recipe.settled(len(rows))
-        assert recipe.batch and recipe.epochs
+        assert recipe.epochs
         self.weights = Memory(device).array(model.members, model.net.size)
         self.plan = plan = Plan(
             model.net,
             self.weights,
-            recipe.batch,
+            self.batch_rows(),
             steps,
             training=True,
             truncate=recipe.truncate,
             input_density=rows.density(),
         )
         step = self.gradient_operations()
-        self.optimizer, self.settings = optimizer_step(plan, recipe)
+        self.optimizer, self.settings = self.optimizer_step()
         self.loader = BatchLoader(
             plan,
             rows,
@@ -99,6 +99,15 @@ class Trainer:
             self._rehearse()
         self.weights.write(model.weights)
         self.compile_seconds = time.perf_counter() - started
+
+    def batch_rows(self) -> int:
+        """The most rows that the plan holds at a time."""
+        assert self.recipe.batch
+        return self.recipe.batch
+
+    def optimizer_step(self) -> tuple[Step, Array]:
+        """What follows `gradient_operations`, and the settings that it reads."""
+        return optimizer_step(self.plan, self.recipe)
 
     def gradient_operations(self) -> list[Op]:
         """From a batch to `plan.gradients` and `plan.totals`. Other ways to learn override it."""
@@ -143,7 +152,7 @@ class Trainer:
 
     @cached_property
     def _statistics(self) -> BatchStatistics:
-        return BatchStatistics(self.model.net, self.weights, self.rows, STATISTICS_ROWS)
+        return BatchStatistics(self.model.net, self.predicting_weights, self.rows, STATISTICS_ROWS)
 
     def update_statistics(self) -> None:
         """Measure batch normalisation's statistics anew. Running means lag behind the weights."""

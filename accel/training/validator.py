@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from accel.backends.memory import Array
+from accel.backends.memory import Array, Tensor
 from accel.data import Rows
 from accel.errors import DataError
 from accel.graph.loader import BatchLoader
@@ -16,12 +16,16 @@ from accel.ops.operation import Op
 from accel.ops.reduce import clear
 
 
-def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
-    """The forward pass and the loss. Rows without targets are their own."""
+def plan_targets(plan: Plan, rows: Rows) -> Tensor:
+    """Rows without targets are their own."""
     if rows.y is None and plan.input.shape != plan.output.shape:
         raise DataError("there are no targets to train on")
-    targets = plan.input if rows.y is None else plan.targets
-    return plan.forward(scored=True) + plan.score(model.loss, targets)
+    return plan.input if rows.y is None else plan.targets
+
+
+def scoring(model: Model, plan: Plan, rows: Rows) -> list[Op]:
+    """The forward pass and the loss."""
+    return plan.forward(scored=True) + plan.score(model.loss, plan_targets(plan, rows))
 
 
 def summed_totals(plan: Plan) -> np.ndarray:

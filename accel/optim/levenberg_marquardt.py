@@ -1,0 +1,114 @@
+"""Levenberg-Marquardt, with Nielsen's (1999) rule for the damping."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from accel.backends.launch import KernelShape, Launch
+from accel.backends.memory import Array, round_up
+from accel.backends.signature import Arguments
+from accel.ops.operation import Op
+from accel.optim.optimizer import Step
+from accel.optim.restarts import RUNNING, Status
+from accel.optim.trials import JudgeTrial, Outcome, TrialOptimizer
+
+ATTEMPTS = 8
+"""Factorisations in one epoch. Each that fails multiplies the damping by 4."""
+GPU_THREADS = 256
+
+
+@dataclass(frozen=True)
+class LevenbergMarquardt(TrialOptimizer):
+    """Each step solves (JᵀJ + damping I) step = -gradient, for dense nets of up to 2,000 weights.
+
+    The damping starts at 1 / the learning rate. It falls, by up to 3, after a step that gains what
+    the quadratic model expected, and rises ever faster while steps are rejected.
+    """
+
+    needs_curvature = True
+    batch_rows = 512
+
+    def next_trial(self, judge: JudgeTrial) -> Step:
+        gradient = judge.arrays.gradient
+        members, order = gradient.members, round_up(gradient.size, 4)
+        # A row has room for the right-hand side, and for the widest tile that starts there.
+        system = gradient.memory.array(members, order, round_up(order + 1, 32) + 32)
+        control = gradient.memory.array(members, 3)
+        return Step([DampedStep(judge, system, control)], {"system": system, "control": control})
+
+
+@dataclass(frozen=True)
+class DampedStep(Op):
+    """system: the upper triangle of JᵀJ at the best weights, and then a column of -gradient.
+
+    control: [members, 3], the damping, its next factor of growth, and the gain that is expected.
+    """
+
+    judge: JudgeTrial
+    system: Array
+    control: Array
+
+    def run(self) -> None:
+        for member in np.flatnonzero(self.judge.arrays.status.data[:, Status.STATE] == RUNNING):
+            self._run_member(member)
+
+    def _next_damping(self, member: int) -> tuple[float, float]:
+        trial, (damping, growth, expected) = (
+            self.judge.trial.data[member],
+            self.control.data[member],
+        )
+        if self.judge.arrays.status.data[member, Status.EPOCH] <= 1:
+            return 1 / self.judge.rule.first_step, 2
+        if not trial[Outcome.ACCEPTED]:
+            return damping * growth, 2 * growth if growth < 1e3 else growth
+        easing = 1 - (2 * trial[Outcome.GAIN] / expected - 1) ** 3
+        return damping * (min(easing, 2) if easing > 1 / 3 else 1 / 3), 2
+
+    def _run_member(self, member: int) -> None:
+        from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+        arrays, system = self.judge.arrays, self.system.data[member]
+        assert arrays.curvature is not None
+        size, status = arrays.gradient.size, arrays.status.data[member]
+        matrix, downhill = system[:size, :size], system[:size, len(system)]
+        if self.judge.trial.data[member, Outcome.ACCEPTED]:
+            matrix[...] = arrays.curvature.data[member] * status[Status.SCALE]
+            downhill[...] = -self.judge.kept_gradient.data[member]
+        damping, growth = self._next_damping(member)
+        damping, step = np.clip(damping, 1e-20, 1e20), np.zeros_like(downhill)
+        for _ in range(ATTEMPTS):
+            damped = matrix.copy()
+            damped.flat[:: size + 1] += status[Status.DECAY] * arrays.decayed + damping
+            try:
+                factor = cho_factor(damped, overwrite_a=True, check_finite=False)
+            except LinAlgError:
+                damping *= 4
+            else:
+                step = cho_solve(factor, downhill, check_finite=False)
+                break
+        arrays.weights.data[member, :size] = arrays.best.data[member, :size] + step
+        self.control.data[member] = damping, growth, 0.5 * step @ (damping * step + downhill)
+
+    def launches(self, shape: KernelShape) -> list[Launch]:
+        arrays, system, members = self.judge.arrays, self.system, self.system.members
+        assert arrays.curvature is not None
+        arguments: Arguments = {
+            "size": arrays.gradient.size,
+            "order": system.shape[0],
+            "pitch": system.shape[1],
+            "first_step": float(self.judge.rule.first_step),
+            "status": arrays.status,
+            "trial": self.judge.trial,
+            "decayed": self.judge.decayed,
+            "gradient": self.judge.kept_gradient,
+            "curvature": arrays.curvature,
+            "best": arrays.best,
+            "weights": arrays.weights,
+            "system": system,
+            "factor": system.memory.array(members, *system.shape),
+            "inverses": system.memory.array(members, system.shape[0]),
+            "control": self.control,
+        }
+        threads, vectors = (GPU_THREADS, 1) if shape.gpu else (1, 3)
+        constants = {"VECTORS": vectors, "ATTEMPTS": ATTEMPTS}
+        return [Launch("damped_step", shape, members, threads, arguments, constants)]
