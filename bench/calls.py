@@ -19,6 +19,7 @@ class CallEntry(Entry):
         module = importlib.import_module(f"accel.bench.{work.module}")
         self._timed: Timed = getattr(module, f"with_{competitor.library}")(work, competitor)
         self._score: Callable[[], Score] = dict
+        self.share = work.shares.get(competitor.library, 1.0)
 
     def reset(self) -> None:
         self._score = dict  # frees the last result

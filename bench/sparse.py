@@ -1,6 +1,7 @@
 """MLPClassifier on a sparse matrix, ours beside scikit-learn's."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from accel.bench.calls import Timed
 from accel.bench.competitors import Competitor
 from accel.bench.sources import Sources
-from accel.bench.work import Call
+from accel.bench.work import Call, Score
 
 EPOCHS = 3
 
@@ -32,7 +33,12 @@ def _fitting(work: Call, classifier: Any) -> Timed:
     entries = random.random(50 * rows), random.integers(columns, size=50 * rows)
     x = sparse.csr_matrix((*entries, 50 * np.arange(rows + 1)), (rows, columns))
     y = x @ random.normal(size=columns) > 0
-    return lambda: (classifier.fit(x, y), lambda: {"loss": float(classifier.loss_)})[1]
+
+    def timed() -> Callable[[], Score]:
+        classifier.fit(x, y)
+        return lambda: {"loss": float(classifier.loss_)}
+
+    return timed
 
 
 def with_accel(work: Call, competitor: Competitor) -> Timed:

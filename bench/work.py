@@ -1,7 +1,7 @@
 """The kinds of work, described in our own terms. Each peer translates them for itself."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -239,12 +239,16 @@ class Command(Work):
 
 @dataclass(frozen=True, eq=False)
 class Call(Work):
-    """Each competitor runs its own function from `module`; see calls.py."""
+    """Each competitor runs its own function from `module`; see calls.py.
+
+    shares: for a library that does only part of the work, how much.
+    """
 
     module: str
     settings: dict[str, Any]
     size: float
     size_unit: str = "rows"
+    shares: dict[str, float] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:  # type: ignore[override]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from accel.bench import builders as build
-from accel.bench import reading, sparse
+from accel.bench import lbfgs, least_squares, reading, sparse
 from accel.bench.sources import Sources
 from accel.bench.work import Work
 from accel.errors import unknown
@@ -76,6 +76,10 @@ _MODELS = [
     ),
     Workload("classifier", "MLPClassifier.fit, 300 units", build.classifier, ("sklearn",)),
     Workload("sparse", "the same on 10,000 x 50,000 sparse rows", sparse.matrix, ("sklearn",)),
+    *(
+        Workload(f"lbfgs-{name}", 'solver="lbfgs"', partial(lbfgs.fit, name), ("sklearn",))
+        for name in ("digits", "diabetes")
+    ),
     Workload("digits-members", "many 64-32-10 nets", build.digits_members, ("jax", "sklearn")),
     Workload("lenet", "an epoch of lenet", _epoch("lenet"), FRAMEWORKS),
     Workload("cnn", "an epoch of cnn on part of the rows", _epoch("cnn", 10_000), FRAMEWORKS),
@@ -98,6 +102,9 @@ _MODELS = [
 _POPULATIONS = [
     Workload("diabetes", "Rprop restarts of 8-8-2", _fann("diabetes", 8, 1024, 200), RPROPS),
     Workload("thyroid", "Rprop restarts of 21-16-3", _fann("thyroid", 16, 64, 100), RPROPS),
+    Workload(
+        "lm", "Levenberg-Marquardt restarts of 5-30-1", least_squares.restarts, ("numpy", "scipy")
+    ),
 ]
 _STARTUP = [
     Workload("help", "accel --help", lambda s: build.accel(s, "--help", takes_backend=False)),

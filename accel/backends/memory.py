@@ -79,6 +79,8 @@ class Array(ArrayArgument):
         return Array(self.buffer, self.offset + start, self.members, self.stride, shape)
 
     def _view(self, flat: np.ndarray) -> np.ndarray:
+        if self.members == 1 or self.stride == self.size:
+            return flat[: self.members * self.size].reshape(self.members, *self.shape)
         strides = (self.stride * flat.itemsize, flat.itemsize)
         members = np.lib.stride_tricks.as_strided(flat, (self.members, self.size), strides)
         return members.reshape(self.members, *self.shape)

@@ -5,7 +5,7 @@ import platform
 import struct
 import weakref
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,7 +17,11 @@ from accel.backends.launch import KernelShape, Launch, render
 from accel.backends.libraries import LibraryCache
 from accel.backends.workers import Workers
 
-_SCALARS = {"int32": ("int", "i"), "int64": ("wide", "q"), "float32": ("float", "f")}
+_SCALARS: dict[type, tuple[str, str]] = {
+    np.int32: ("int", "i"),
+    np.int64: ("wide", "q"),
+    np.float32: ("float", "f"),
+}
 """For each type of argument, its name in C and its code for `struct`."""
 
 
@@ -33,10 +37,7 @@ def list_devices() -> list[dict[str, object]]:
 
 
 def _argument_types(values: Sequence[object]) -> list[tuple[str, str]]:
-    return [
-        _SCALARS[value.dtype.name] if isinstance(value, np.generic) else ("void *", "P")
-        for value in values
-    ]
+    return [_SCALARS.get(type(value), ("void *", "P")) for value in values]
 
 
 def library_source(launch: Launch) -> str:
@@ -45,6 +46,7 @@ def library_source(launch: Launch) -> str:
     return render("entry.c", {"kernel": launch.kernel, "source": launch.source(), "types": types})
 
 
+@cache
 def workers_source() -> str:
     """The C text of the workers' loop."""
     return render("workers.c", {})

@@ -90,6 +90,8 @@ class Runner:
         # A finished member idles until the launch ends, so that must be well before the next does.
         uneven = rule.patience or rule.target > -HUGE
         most = max(8, int(self._typical_epochs / 6)) if uneven else rule.epochs
+        running = self._status[self._status[:, Status.STATE] == RUNNING, Status.EPOCH]
+        most = min(most, rule.epochs - int(running.min(initial=rule.epochs)))
         epochs = 1 if first else max(1, min(self._pace // population.parts, most))
         end = min(first + self._pace, population.parts)
         started = time.perf_counter()

@@ -144,7 +144,7 @@ def test_sparse_rows_train_as_dense_ones():
 @pytest.mark.parametrize(
     "setting",
     [
-        {"solver": "lbfgs"},
+        {"solver": "newton"},
         {"activation": "cubic"},
         {"learning_rate": "fast"},
         {"batch_size": 0},

@@ -247,7 +247,7 @@ def test_a_net_too_large_is_refused_before_anything_is_allocated(device):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"optimizer": "lbfgs"},
+        {"optimizer": "newton"},
         {"optimizer": "rprop"},
         {"optimizer": "adagrad", "momentum": 0.5},
         {"lr": 0},
