@@ -15,11 +15,12 @@ DOUBLES = np.ctypeslib.ndpointer(np.float64, flags="C")
 def compiled(tmp_path):
     """A model's C file as a loaded library."""
 
-    def build(model, name="model"):
+    def build(model, name="model", precision="float64"):
         require_program("cc", "a C compiler")
         source, library = tmp_path / f"{name}.c", tmp_path / f"{name}.so"
-        export(model, source, "c", name)
+        export(model, source, "c", name, precision)
         flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC"]
+        flags += ["-Wdouble-promotion"] if precision == "float32" else []
         built = subprocess.run(["cc", *flags, source, "-o", library, "-lm"], capture_output=True)
         assert built.returncode == 0, built.stderr.decode()
         defines = [line.split() for line in source.read_text().splitlines() if "#define" in line]

@@ -246,3 +246,24 @@ def test_dates_long_tails_and_far_values_are_coded_alike(run_exported, target):
     assert len(when.cycles) == 4 and amount.log and model.codec.targets[0].low is not None
     raw[2], raw[3] = (4e9, 1e30, -50), (6e7, -1e9, 4)
     same(run_exported(model, raw).prediction[:, 0], model.predict(frame()), 1e-4)
+
+
+def test_float32_c_has_no_double_and_gives_the_same_predictions(compiled, tmp_path):
+    x = (normal(300, 3) * [1, 50, 1e-6] + [0, 900, 0]).astype(np.float32)
+    x[:, 0] = np.exp(3 * x[:, 0])
+    y = np.exp(2 * normal(300, seed=1))
+    x[::9, 1] = np.nan
+    model = accel.fit(x, y, epochs=3, members=2).model
+    library, _ = compiled(model, precision="float32")
+    assert "double" not in (tmp_path / "model.c").read_text()
+    library.model_predict.argtypes = [np.ctypeslib.ndpointer(np.float32)] * 2
+    found = np.empty((len(x), 1), np.float32)
+    for row, prediction in zip(x, found, strict=True):
+        library.model_predict(row, prediction)
+    same(found[:, 0], model.predict(x), 1e-3)
+
+
+def test_float32_is_refused_for_each_column_that_it_cannot_hold(awkward, tmp_path):
+    model = accel.fit(awkward.frame, normal(60), hidden=(2,), epochs=1).model
+    with pytest.raises(AccelError, match=r"scaling of [^,]*huge[^,]*; .*float64"):
+        export(model, tmp_path / "model.c", "c", precision="float32")

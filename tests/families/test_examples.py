@@ -40,3 +40,10 @@ def test_the_pretraining_comparison_reports_each_way_and_seed(tmp_path, capsys):
     assert main(["bench", "pretraining", str(tmp_path), *options]) == 0
     lines = capsys.readouterr().out.splitlines()[2:]
     assert [line.split()[-4:] for line in lines] == [["0.00"] * 4] * 3
+
+
+def test_a_simulation_becomes_a_c_function(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(EXAMPLES / "simulation_to_c.py", run_name="__main__")
+    assert capsys.readouterr().out.endswith("True\n")
+    assert "projectile_predict(const float" in Path("projectile.c").read_text()

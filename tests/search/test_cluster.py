@@ -58,6 +58,13 @@ def test_each_device_of_one_machine_gets_a_worker(alone):
         identical(search_table(*DATA, **OPTIONS, backend=devices), alone)
 
 
+def test_levenberg_marquardt_gives_one_model_on_any_workers():
+    options = OPTIONS | {"optimizer": "lm", "restarts": 20, "epochs": 10}
+    with cluster.local_cluster("cpu", [0, 0]) as devices:
+        found = search_table(*DATA, **options, backend=devices)
+    identical(found, search_table(*DATA, **options).model)
+
+
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
     import socket
 
