@@ -30,17 +30,13 @@ def add_to(commands: options.Commands) -> None:
 
 
 def _plot(path: str, model: "Model", data: Any) -> None:
-    import numpy as np
-
     from accel.families.autoencoder.model import AutoencoderModel
     from accel.families.series.model import SeriesModel
     from accel.plots.evaluation import plot_evaluation
-    from accel.plots.series import plot_series
+    from accel.plots.series import plot_predictions
 
     if isinstance(model, SeriesModel):
-        times = np.arange(1, len(data) + 1) if data.dates is None else data.dates
-        foreseen = model.predict(data).reshape(len(data), -1)
-        plot_series(path, model.names, (times, data.values[:, model.shown]), (times, foreseen))
+        plot_predictions(path, model, data)
     elif isinstance(model, AutoencoderModel):
         codes.rebuilt(model, model.rows(data), bool(model.corruptions), path)
     elif model.codec is not None and model.codec.targets:

@@ -15,7 +15,7 @@ EXAMPLES = (
     "houses.csv --target price --ignore id --folds 5",
     "mnist --model cnn --epochs 20 --out digits.safetensors",
     "photos/ --init digits.safetensors --freeze 'conv*'",
-    "sales.csv --window 24",
+    "sales.csv --window auto --series shop",
 )
 MODELS = (
     "tabular, mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn "
@@ -34,6 +34,11 @@ def batch(text: str) -> int:
     if text != "all" and int(text) < 1:
         raise ValueError(text)
     return 0 if text == "all" else int(text)
+
+
+def window(text: str) -> int | str:
+    """A number of rows, or `auto`."""
+    return text if text == "auto" else int(text)
 
 
 def add_rprop(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +61,13 @@ def _add_model(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--loss", metavar="NAME", help="ce (cross-entropy), bce, nll, mse, mae or huber"),
         add("--dropout", type=float, metavar="SHARE", help="after each hidden dense layer"),
         add("--shift", type=int, metavar="PIXELS", help="move each image at random, by up to this"),
-        add("--window", type=int, metavar="N", help="read a table as a series, N rows at a time"),
+        add(
+            "--window",
+            type=window,
+            metavar="N|auto",
+            help="forecast a series from N rows at a time",
+        ),
+        add("--series", metavar="COLUMN", help="the column that tells several series apart"),
     ]
 
 

@@ -1,10 +1,9 @@
-"""Dates and durations as people write them, and the regular step between a series' dates."""
+"""Dates and durations as people write them."""
 
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from accel.data.table import Table
 from accel.data.values import Label, canonical, is_missing, label_text, split_unit, to_number
 from accel.errors import DataError, setting
 
-_DAY = np.timedelta64(1, "D")
-_NAMES = ("date", "year", "yr", "time", "timestamp", "datetime", "month", "day", "period")
+_NAMES = ("date", "year", "yr", "time", "timestamp", "datetime", "month", "day", "period", "ds")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b")
 _DATE = re.compile(
     r"\d{4}[./-]\d{1,2}\b|\d{1,2}[./-](\d{1,2}[./-])?\d{4}|\d{1,2}/\d{1,2}/\d\d\b"
@@ -31,10 +29,11 @@ _SPAN = re.compile(
 )
 _QUARTER = re.compile(r"(\d{4})[ -]?Q([1-4])|Q([1-4])[ -](\d{4})", re.IGNORECASE)
 _ZONE = re.compile(r"(?<=:\d\d)(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
+_SERIALS = {"unit": "D", "origin": "1899-12-30"}
 # The range of the numbers, and how they spell a date.
 _NUMERIC_FORMS: tuple[tuple[float, float, dict[str, str]], ...] = (
     (1000, 2999, {"format": "%Y"}),
-    (20_000, 80_000, {"unit": "D", "origin": "1899-12-30"}),
+    (20_000, 80_000, _SERIALS),
     (100_001, 299_912, {"format": "%Y%m"}),
     (10_000_101, 29_991_231, {"format": "%Y%m%d"}),
     (1e8, 1e10, {"unit": "s"}),
@@ -69,8 +68,14 @@ def is_numeric_date(table: Table, name: str) -> bool:
     return _numeric_form(table, name) not in (None, {"format": "%Y"})
 
 
+def _is_typed_date(table: Table, name: str) -> bool:
+    return name in table.quantities and table.quantities[name].kind == "date"
+
+
 def holds_dates(table: Table, name: str) -> bool:
     """Whether a series' column is mostly dates in text, or numbers that its name calls dates."""
+    if _is_typed_date(table, name):
+        return True
     if name not in table.words:
         return canonical(name) in _NAMES and _numeric_form(table, name) is not None
     return look_like_dates(table.words[name])
@@ -119,7 +124,8 @@ def _parse_labels(table: Table, name: str, day_first: bool | None) -> tuple[list
         if local != texts:
             readings.append(_from_text(texts, bool(day_first)))
     else:
-        form = _numeric_form(table, name) or {"unit": "s"}
+        form = None if _is_typed_date(table, name) else _numeric_form(table, name)
+        form = form or {"unit": "s"}
         values = texts if "format" in form else [float(text or "nan") for text in texts]
         readings = [pd.to_datetime(values, errors="coerce", **form).round("ms")]
     _refuse_unread(table, name, readings[0].isna(), "is not a date; write it as 2024-01-31")
@@ -150,7 +156,8 @@ def _numeric_form(table: Table, name: str) -> dict[str, str] | None:
         fits = len(column) and low <= column.min() and column.max() <= high
         if fits and ("unit" in form or not (column % 1).any()):
             return form
-    return None
+    is_early_serial = len(column) and column.min() > 60 and 2999 < column.max() <= 80_000
+    return _SERIALS if is_early_serial and canonical(name) in ("date", "datetime", "ds") else None
 
 
 def _settle_order(
@@ -201,63 +208,3 @@ def _first_day(text: str) -> str:
         year, number = quarter[1] or quarter[4], int(quarter[2] or quarter[3])
         return f"{year}-{3 * number - 2:02}-01"
     return f"{text}-1" if re.fullmatch(r"\d{4}-W\d\d", text) else text
-
-
-@dataclass(frozen=True)
-class Spacing:
-    """`step` units from each date to the next."""
-
-    unit: Literal["microseconds", "business days", "months"]
-    step: int
-
-    def following(self, dates: np.ndarray, count: int) -> np.ndarray:
-        """The `count` dates after the last of `dates`."""
-        ahead = self.step * np.arange(1, count + 1)
-        if self.unit == "microseconds":
-            return dates[-1] + ahead.astype("timedelta64[us]")
-        day = dates[-1].astype("datetime64[D]")
-        clock = dates[-1] - day
-        if self.unit == "business days":
-            return np.busday_offset(day, ahead) + clock
-        months = day.astype("datetime64[M]") + ahead
-        wanted = months.astype("datetime64[D]") + _days_into_month(dates).max()
-        ends = (months + 1).astype("datetime64[D]") - _DAY
-        at_end = (_days_into_month(dates + _DAY) == 0).all()
-        return (ends if at_end else np.minimum(wanted, ends)) + clock
-
-
-def find_spacing(dates: np.ndarray) -> tuple[Spacing, int | None]:
-    """The commonest step of two or more rising dates, and the first row that breaks it."""
-    days = dates.astype("datetime64[D]")
-    into_month = _days_into_month(dates)
-    months = dates.astype("datetime64[M]").astype(np.int64)
-    fixed = _commonest("microseconds", dates.astype(np.int64))
-    # Days that differ a little are the first or last business day, or the month's end.
-    same_day = np.ptp(into_month) == 0 or into_month.max() < 4 or into_month.min() > 24
-    if same_day and (np.diff(months) > 0).all():
-        return _commonest("months", months)
-    if fixed[1] is not None and np.is_busday(days).all() and (np.diff(days) >= _DAY).all():
-        business = _commonest("business days", np.busday_count(days[0], days))
-        return business if business[0].step == 1 else fixed
-    return fixed
-
-
-def _days_into_month(dates: np.ndarray) -> np.ndarray:
-    return (dates.astype("datetime64[D]") - dates.astype("datetime64[M]")).astype(np.int64)
-
-
-def _commonest(
-    unit: Literal["microseconds", "business days", "months"], ticks: np.ndarray
-) -> tuple[Spacing, int | None]:
-    steps = np.diff(ticks)
-    distinct, counts = np.unique(steps, return_counts=True)
-    step = int(distinct[counts.argmax()])
-    return Spacing(unit, step), int((steps != step).argmax()) + 1 if len(distinct) > 1 else None
-
-
-def as_text(dates: np.ndarray, like: np.ndarray) -> list[str]:
-    """ISO 8601, as short as holds every one of `dates` and `like`."""
-    both = np.concatenate([dates, like])
-    units = ("Y", "M", "D", "m", "s", "ms", "us")
-    unit = next(u for u in units if (both.astype(f"datetime64[{u}]") == both).all())
-    return [str(date).replace("T", " ") for date in dates.astype(f"datetime64[{unit}]")]

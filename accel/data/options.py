@@ -23,6 +23,7 @@ class ReadOptions:
     `target`, `ignore` and `categorical` take one column or several, and are kept as tuples.
     `labelled` is False for models that need no target; `target` then names columns to leave out.
     `id` names a column of new data to carry along as it is written.
+    `series` names the column that tells several time series apart.
     """
 
     target: Columns = ()
@@ -38,6 +39,7 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     labelled: bool = True
     id: str | int | None = None
+    series: str | int | None = None
 
     def __post_init__(self) -> None:
         for name in ("target", "ignore", "categorical"):

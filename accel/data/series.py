@@ -1,48 +1,78 @@
-"""A table read as a series: numeric columns in row order, with or without dates."""
+"""A table read as a series: columns of numbers in order of time, with or without dates."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from accel.data.arrays import frame_table, is_frame
 from accel.data.dataset import IGNORED, Dataset
-from accel.data.dates import Spacing, as_text, find_spacing, holds_dates, parse_dates
+from accel.data.date_columns import find_date_columns, read_dates
 from accel.data.options import DEFAULTS, ReadOptions, resolve
 from accel.data.preprocessing import column_types, kinds, new_data
 from accel.data.preprocessing.codec import Codec
+from accel.data.series_parts import DateOrder, Part
 from accel.data.sources import read_file
-from accel.data.table import Table, column_title
-from accel.data.values import counted, to_number
+from accel.data.table import Table
+from accel.data.timeline import as_text
+from accel.data.values import counted, label_text, to_number
 from accel.errors import DataError, setting
-from accel.files import PathLike
+
+DATES, LABELS = "dates", "the series' names"
+"""Why columns are left out of a series' inputs."""
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Evenly spaced rows with no value missing.
+    """A table of one series or, with `ReadOptions.series`, of several.
 
+    table: its columns of numbers, with the rows as they came.
     targets: the columns to predict, as indices into `names`. They are inputs too.
-    dates: [time], datetime64, or None.
-    layout, left_out, notes: as in `Dataset`.
+    parts: each series, in order of time.
+    layout, left_out, notes, ids: as in `Dataset`.
     """
 
     table: Table
     targets: tuple[int, ...]
-    dates: np.ndarray | None = None
-    spacing: Spacing | None = None
+    parts: tuple[Part, ...]
     layout: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    ids: tuple[str, np.ndarray] | None = None
+
+    @classmethod
+    def of_table(cls, table: Table, targets: tuple[int, ...]) -> "Series":
+        """Rows of numbers, oldest first."""
+        return cls(table, targets, (Part.undated("", table.values, np.arange(len(table))),))
 
     def __len__(self) -> int:
         return len(self.table)
 
     @property
+    def only(self) -> Part:
+        """Its one series."""
+        if len(self.parts) > 1:
+            raise DataError(f"this table has {len(self.parts):,} series; take one with `select`")
+        return self.parts[0]
+
+    def select(self, label: str) -> "Series":
+        """One of several series."""
+        if not (parts := tuple(part for part in self.parts if part.label == str(label))):
+            raise DataError(f"there is no series {label!r}")
+        return replace(self, parts=parts)
+
+    @property
     def values(self) -> np.ndarray:
-        """[time, columns], float64."""
-        return self.table.values
+        """[time, columns], float64, NaN in gaps."""
+        return self.only.values
+
+    @property
+    def dates(self) -> np.ndarray | None:
+        """[time], datetime64."""
+        return self.only.dates
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -51,25 +81,32 @@ class Series:
 
     def future(self, steps: int) -> list[str]:
         """The next dates in ISO 8601, or else the next row numbers, counted from 1."""
-        if self.dates is None or self.spacing is None:
-            return [str(len(self) + step) for step in range(1, steps + 1)]
-        return as_text(self.spacing.following(self.dates, steps), self.dates)
+        return self.only.future(steps)
 
     def require_window(self, window: int, after: int = 1) -> None:
-        """Refuse a series without `window` rows and `after` more."""
-        if len(self) < window + after:
-            end = "" if self.table.lines is None else f" at line {self.table.lines[-1]}"
+        """Refuse it unless a series has `window` steps and `after` more; with 0, unless all do."""
+        part = (max if after else min)(self.parts, key=len)
+        if len(part) < window + after:
+            what = f"the series {part.label!r}" if part.label else self.table.origin or "the series"
+            if self.table.lines is not None and self.table.by_line and len(part.rows):
+                what += f" ends at line {self.table.lines[part.rows.max()]} after"
+            else:
+                what += " ends after"
             raise DataError(
-                f"{self.table.origin} ends{end} after {counted(len(self), 'row')}, and a window of "
-                f"{window} needs {window + after}; give more rows, "
-                f"or train with a smaller {setting('window')}"
+                f"{what} {counted(len(part), 'row')}, and a window of {window} needs "
+                f"{window + after}; give more rows, or train with a smaller {setting('window')}"
             )
 
     def dataset(self) -> Dataset:
-        """A row for each time, unshifted: what `Codec.fit` and `Codec.encode` take."""
+        """The observed rows, unshifted: what `Codec.fit` takes."""
+        values = np.vstack([part.values for part in self.parts])
+        table = replace(self.table, values=values, lines=None)
+        if np.isnan(values).any():  # gaps are filled in before the nets, so they get no indicator
+            means = np.nan_to_num(np.ma.masked_invalid(values).mean(axis=0).filled(0))
+            table = replace(table, values=np.where(np.isnan(values), means, values))
         return Dataset(
-            self.table,
-            self.table.select([self.names[index] for index in self.targets]),
+            table,
+            table.select([self.names[index] for index in self.targets]),
             notes=self.notes,
             layout=self.layout,
             left_out=self.left_out,
@@ -79,26 +116,36 @@ class Series:
         )
 
 
-def read_series(
-    source: PathLike, options: ReadOptions = DEFAULTS, codec: Codec | None = None
-) -> Series:
-    """With a codec, the columns and targets are those that it was fitted on."""
+def _read_table(source: Any, options: ReadOptions, codec: Codec | None) -> tuple[Table, list[str]]:
+    if is_frame(source):
+        if source.index.dtype.kind == "M" or str(source.index.dtype).startswith("period"):
+            source = source.rename_axis(source.index.name or "date").reset_index()
+        zoned = {name: str for name in source if getattr(source[name].dtype, "tz", None)}
+        return replace(frame_table(source.astype(zoned)), origin="the data frame"), []
     rule = partial(new_data.header_rule, codec) if codec else None
     found = read_file(os.fspath(source), options, rule=rule)
     if isinstance(found, Dataset):
         raise DataError(f"{source} is not a table; a series is a table with a row for each time")
-    table, notes = found
+    return found
+
+
+def read_series(source: Any, options: ReadOptions = DEFAULTS, codec: Codec | None = None) -> Series:
+    """From a path or a data frame. With a codec, the columns are those that it was fitted on."""
+    table, notes = _read_table(source, options, codec)
+    earlier = codec.left_out if codec else {}
     if codec:
         table = codec.name_columns(table, with_targets=True)
     ignored = resolve(options.ignore, table.names, "ignore")
-    if codec:
-        ignored += [name for name, reason in codec.left_out.items() if reason == IGNORED]
-    left_out = dict.fromkeys(ignored, IGNORED)
+    ignored += [name for name in table.names if earlier.get(name) == IGNORED]
+    labels = resolve(options.series, table.names, "series")
+    labels = labels or [name for name in earlier if earlier[name] == LABELS]
+    table.require(labels)
     targets = list(codec.target_names) if codec else resolve(options.target, table.names, "target")
-    kept = [*targets, *(codec.input_names if codec else ())]
-    dated = [n for n in table.names if n not in ignored + kept and holds_dates(table, n)]
-    dated.sort(key=lambda name: name not in table.words)
-    left_out |= dict.fromkeys(dated, "dates")
+    kept = [*targets, *labels, *(codec.input_names if codec else ())]
+    dated = find_date_columns(table, [n for n in table.names if n not in ignored + kept])
+    left_out = dict.fromkeys(ignored, IGNORED) | dict.fromkeys(labels, LABELS)
+    left_out |= dict.fromkeys(dated, DATES)
+    written, ids = table, new_data.ids_of(table, options)
     if not codec:
         others = [name for name in table.names if name not in left_out]
         table = column_types.settle_measures(table, others, notes)
@@ -108,11 +155,22 @@ def read_series(
         raise DataError(
             f"{table.origin} has no column of numbers to predict; check {setting('ignore')}"
         )
-    dates, spacing = _timeline(table, dated[0], options) if dated else (None, None)
+    numbers = _measurements(table, names)
+    groups = _groups(written, labels[0]) if labels else {"": np.arange(len(table))}
+    if dated:
+        readings = read_dates(table, dated, options.day_first)
+        arrange = DateOrder(written, dated[0], numbers.values, readings, bool(labels))
+        parts = [arrange.part(label, rows) for label, rows in groups.items()]
+        notes += arrange.notes
+    else:
+        order = -1 if _runs_backwards(table, ignored, groups, options) else 1
+        notes += ["the ignored dates fall, so the rows are read from the last"] if order < 0 else []
+        parts = [
+            Part.undated(label, numbers.values, rows[::order]) for label, rows in groups.items()
+        ]
+    notes += _gap_notes(parts)
     indices = tuple(names.index(name) for name in targets or names[-1:])
-    return Series(
-        _measurements(table, names), indices, dates, spacing, table.names, left_out, notes
-    )
+    return Series(numbers, indices, tuple(parts), table.names, left_out, notes, ids)
 
 
 def _not_measured(table: Table, names: list[str]) -> dict[str, str]:
@@ -133,42 +191,44 @@ def _measurements(table: Table, names: tuple[str, ...]) -> Table:
     values = np.column_stack([picked.numbers(name, "correct it") for name in names])
     numbers = Table(values, names, table.named, origin=table.origin, lines=table.lines)
     numbers.refuse_infinity()
-    remedy = "a series cannot skip a value, so fill it in"
-    if (missing := np.isnan(values)).any():
-        row, column = divmod(int(missing.argmax()), len(names))
-        raise DataError(f"{table.where(row, names[column])}: the value is missing; {remedy}")
-    # With one column, an empty line is a missing value.
+    # With one column, an empty line may be a missing value, or nothing.
     if len(table.names) == 1 and table.lines is not None and (np.diff(table.lines) > 1).any():
         line = table.lines[(np.diff(table.lines) > 1).argmax()] + 1
-        raise DataError(f"{table.origin}, line {line} is empty; {remedy} or remove the line")
+        raise DataError(
+            f"{table.origin}, line {line} is empty; write NA for a missing value, or remove the line"
+        )
     return numbers
 
 
-def _timeline(table: Table, name: str, options: ReadOptions) -> tuple[np.ndarray, Spacing | None]:
-    """Across a change of the clocks, days are regular on the clock and hours in UTC."""
-    readings = parse_dates(table, name, options.day_first)
-    if len(table) < 2:
-        return readings[0], None
-    for dates in readings:
-        if (np.diff(dates) > np.timedelta64(0)).all():
-            spacing, row = find_spacing(dates)
-            if row is None:
-                return dates, spacing
-    raise _irregular(table, name, readings[-1])
+def _groups(table: Table, name: str) -> dict[str, np.ndarray]:
+    """The rows of each label, in the order in which the labels first appear."""
+    labels, codes = table.as_written([name]).labels(name)
+    if (codes < 0).any():
+        raise DataError(f"{table.where(int(codes.argmin()), name)}: the name is missing; add it")
+    groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return {label_text(labels[codes[rows[0]]]): rows for rows in sorted(groups, key=min)}
 
 
-def _irregular(table: Table, name: str, dates: np.ndarray) -> DataError:
-    if (backwards := np.diff(dates) <= np.timedelta64(0)).any():
-        row = int(backwards.argmax()) + 1
-        fault, remedy = "is out of order after", "sort the rows, oldest first"
-        if dates[row] == dates[row - 1]:
-            fault, remedy = "repeats the date before it,", "keep one row for each date"
-    else:
-        row = find_spacing(dates)[1] or 1
-        fault, remedy = "leaves a gap or an uneven step after", "add the missing rows"
-    before, date = as_text(dates[row - 1 : row + 1], dates)
-    return DataError(
-        f"{table.where(row, name)}: {date} {fault} {before};\n"
-        f"{remedy}, or name {column_title(name)} in {setting('ignore')} "
-        "to take the rows as they come"
-    )
+def _runs_backwards(
+    table: Table, ignored: list[str], groups: dict[str, np.ndarray], options: ReadOptions
+) -> bool:
+    try:
+        dated = find_date_columns(table, ignored)
+        dates = read_dates(table, dated, options.day_first)[0] if dated else np.zeros(len(table))
+    except DataError:
+        return False
+    steps = np.concatenate([np.diff(dates[rows].astype(np.int64)) for rows in groups.values()])
+    return bool(np.sign(steps).sum() < -0.9 * np.count_nonzero(steps))
+
+
+def _gap_notes(parts: list[Part]) -> list[str]:
+    missing = [np.isnan(part.values).any(axis=1) for part in parts]
+    for part, gaps in zip(parts, missing, strict=True):
+        if gaps.any():
+            place = int(gaps.argmax())
+            first = f"row {place + 1}"
+            if part.dates is not None:
+                first = f"the step after {as_text(part.dates[max(place - 1, 0) :][:1], part.dates[part.places])[0]}"
+            count = counted(sum(int(own.sum()) for own in missing), "step")
+            return [f"gaps: {count} missing, from {first}; filled in, but never scored"]
+    return []

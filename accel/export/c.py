@@ -100,13 +100,16 @@ def _refuse_what_float32_loses(coding: Coding) -> None:
         within = FLOAT32_SMALLEST * 1e7 < spread < FLOAT32_LARGEST / 1e3
         return within and abs(centre) * 2**-24 <= MAX_ROUNDING * spread
 
-    lost = [r.name for r in coding.results if r.factor and not holds(r.offset, abs(r.factor))]
+    lost = [
+        r.name
+        for r in coding.results
+        if r.factor and not r.base and not holds(r.offset, abs(r.factor))
+    ]
     for feature in coding.features if coding.columns else ():
         scaled = feature.kind == "number" and feature.factor != 0
-        if feature.kind in ("wave", "slot") or (
-            scaled and not holds(feature.offset, 1 / abs(feature.factor))
-        ):
-            lost.append(coding.columns[feature.source % len(coding.columns)].name)
+        column = coding.columns[feature.source % len(coding.columns)]
+        if column.cycles or (scaled and not holds(feature.offset, 1 / abs(feature.factor))):
+            lost.append(column.name)
     if lost:
         raise AccelError(
             f"float32 cannot hold the scaling of {listing(list(dict.fromkeys(lost)))}; "
@@ -181,7 +184,7 @@ def c_source(model: Model, name: str = "model", precision: str = "float64") -> s
         net=model.net,
         coding=coding,
         inputs=math.prod(coding.shape),
-        features=math.prod(model.net.input_shape),
+        features=len(coding.features) or math.prod(model.net.input_shape),
         probabilities=sum(len(result.labels) for result in coding.classes),
         weights=[[f"{w:.8e}f" for w in member.tolist()] or ["0"] for member in model.weights],
         calls={call: body for call, body in CALLS.items() if call in called},

@@ -10,6 +10,7 @@ import numpy as np
 from accel.data import Codec, Column, Target
 from accel.data.preprocessing.columns import SLOTS, WAVES
 from accel.data.values import Label
+from accel.errors import AccelError
 from accel.families.series.model import SeriesModel
 from accel.models.model import Model
 
@@ -47,7 +48,7 @@ class Result:
     """One prediction, made from the net's outputs from `start`.
 
     class: the place, in `labels`, of the largest of as many outputs.
-    number: output * factor + offset, plus the raw inputs at the places in `base`, each weighted.
+    number: output * factor + offset, plus the features at the places in `base`, each weighted.
         With `log` it is the exponential of that. It is kept from `low` to `high`.
     word: that number, rounded to the nearest place in `labels`.
     """
@@ -68,7 +69,8 @@ class Result:
 class Coding:
     """A raw row has `shape`. If it is a table's, its last axis runs over `columns`.
 
-    features: none where the net takes the raw numbers as they are.
+    features: none where the net takes the raw numbers as they are. Any waves of a series' time
+        come last, and are not the net's.
     classifies: whether the outputs of the classes are probabilities.
     """
 
@@ -148,28 +150,61 @@ def _unnamed(count: int, factor: float = 1.0) -> tuple[Result, ...]:
     return tuple(Result(f"y{place + 1}", place, factor=factor) for place in range(count))
 
 
-def _series_result(model: SeriesModel, place: int, features: tuple[Feature, ...]) -> Result:
-    """The nets and the trend give the change from the last row."""
-    columns = model.codec.columns
-    result = _result(columns[place], place)
-    if columns[place].kind == "constant":
-        return result
-    factor = result.factor * float(model.changes[place])
-    offset, *weights = (factor * model.trend[:, place].astype(float)).tolist() or [0.0]
-    newest_first = np.arange(len(features)).reshape(model.window, -1)[::-1].ravel().tolist()
-    base = {newest_first[place]: 1.0}
-    for source, weight in zip(newest_first, weights, strict=False):
-        base[source] = base.get(source, 0.0) + weight * features[source].factor
-        offset -= weight * features[source].factor * features[source].offset
-    return replace(result, offset=offset, factor=factor, base=tuple(base.items()))
+def _series_features(model: SeriesModel, offsets: np.ndarray, scales: np.ndarray) -> list[Feature]:
+    """Those of the window, oldest row first."""
+    row = []
+    for floor, offset, scale in zip(model.scaling.floors.tolist(), offsets, scales, strict=True):
+        feature = Feature(0, "number", offset, 1 / scale if scale else 0.0, offset)
+        if floor:  # far above its knee, asinh(x / knee) is log(x) + log(2 / knee)
+            knee, limits = floor * 1e-4, (floor, LARGEST, floor, LARGEST)
+            shifted, fill = offset + math.log(2 / knee), math.exp(offset)
+            feature = Feature(0, "log", shifted, feature.factor, fill, limits, 0.0, knee)
+        row.append(feature)
+    return [replace(feature, source=place) for place, feature in enumerate(row * model.window)]
 
 
 def _series(model: SeriesModel) -> Coding:
-    columns = model.codec.columns
-    features = _table_features(columns * model.window)
-    results = [_series_result(model, place, features) for place in model.shown]
-    note = f"A row is the last {model.window} rows of the series, oldest first; it gives the next."
-    return Coding((model.window, len(columns)), tuple(results), features, columns, notes=(note,))
+    """The nets and the linear part give the change from the last row."""
+    if model.label_column is not None:
+        raise AccelError("a model of several series scales each in its own way; export one of one")
+    columns, (offsets, scales) = model.codec.columns, model.scaling.moments[""]
+    features, linear = _series_features(model, offsets, scales), model.blended_linear()
+    weights = np.zeros((model.window, len(columns), len(columns)))
+    weights[: len(linear.own)] = linear.own[:, :, None] * np.eye(len(columns))
+    weights.reshape(-1, len(columns))[: len(linear.cross)] += linear.cross
+    weights[0] += np.diag(1 / model.changes.astype(float))
+    weights = weights[::-1].reshape(len(features), -1)
+    shape: tuple[int, ...] = (model.window, len(columns))
+    notes = [
+        f"A row is the last {model.window} rows of the series, oldest first; it gives the next."
+    ]
+    if len(waves := linear.waves):
+        shape, time = (len(features) + 1,), len(features)
+        notes.append(
+            "One more number follows them: the steps from the first training row to the next."
+        )
+        for period in waves.periods.tolist():
+            features += [
+                Feature(time, "wave", turn, 2 * math.pi, knee=period) for turn in (math.pi / 2, 0.0)
+            ]
+        shifted = waves.amplitudes * waves.turns(np.array([model.first_step])).T
+        weights = np.vstack(
+            [weights, np.stack([shifted.real, -shifted.imag], 1).reshape(-1, len(columns))]
+        )
+    results = []
+    for place in model.shown:
+        unit = scales[place] * float(model.changes[place])
+        result = Result(columns[place].name, place, factor=unit * model.shares[0, 0])
+        results.append(
+            replace(
+                result,
+                offset=offsets[place] + unit * linear.bias[place],
+                base=tuple((i, unit * w) for i, w in enumerate(weights[:, place].tolist()) if w),
+                log=bool(model.scaling.floors[place]),
+                low=max(model.scaling.lows[place], -LARGEST),
+            )
+        )
+    return Coding(shape, tuple(results), tuple(features), columns, notes=tuple(notes))
 
 
 def _images(model: Model, codec: Codec) -> Coding:

@@ -13,6 +13,7 @@ from accel.errors import AccelError
 from accel.export.coding import Coding, Feature, Result, coding_of
 from accel.export.onnx_graph import Graph
 from accel.export.onnx_layers import check_layers, member_output
+from accel.families.series.model import SeriesModel
 from accel.models.model import Model
 
 OPSET, IR_VERSION = 17, 8
@@ -93,7 +94,7 @@ def _class_outputs(graph: Graph, mean: str, result: Result) -> str:
     return graph.take(mean, range(result.start, result.start + len(result.labels)))
 
 
-def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
+def _numbers(graph: Graph, x: str, mean: str, results: list[Result]) -> str:
     """Neighbouring results of one kind."""
     add, exact = graph.add, partial(graph.constant, dtype=np.float64)
     value = graph.take(mean, [result.start for result in results])
@@ -102,8 +103,8 @@ def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
     if sources := sorted({source for result in results for source, _ in result.base}):
         bases = [dict(result.base) for result in results]
         weights = exact([[base.get(source, 0.0) for base in bases] for source in sources])
-        raw = graph.take(add("Flatten", "input"), sources)
-        value = add("Add", value, add("MatMul", raw, weights))
+        features = graph.cast(graph.take(x, sources), np.float64)
+        value = add("Add", value, add("MatMul", features, weights))
     if any(logs := [result.log for result in results]):
         value = add("Where", graph.constant(logs, bool), add("Exp", value), value)
     value = add("Max", value, exact([result.low for result in results]))
@@ -114,11 +115,11 @@ def _numbers(graph: Graph, mean: str, results: list[Result]) -> str:
     return value
 
 
-def _predictions(graph: Graph, coding: Coding, mean: str) -> str:
+def _predictions(graph: Graph, coding: Coding, x: str, mean: str) -> str:
     parts = []
     for kind, run in groupby(coding.results, lambda result: result.kind):
         if kind != "class":
-            parts.append(_numbers(graph, mean, list(run)))
+            parts.append(_numbers(graph, x, mean, list(run)))
             continue
         for result in run:
             best = graph.add("ArgMax", _class_outputs(graph, mean, result), axis=-1)
@@ -140,8 +141,11 @@ def onnx_model(model: Model, name: str = "model") -> Any:
         raise AccelError(f"an ONNX file is limited to {MAX_WEIGHTS:,} weights; keep fewer members")
     graph, coding, net = Graph(), coding_of(model), model.net
     x = _encoded(graph, coding) if coding.features else graph.cast("input", np.float32)
-    mean = _mean_output(graph, model, x)
-    graph.add("Identity", _predictions(graph, coding, mean), name="prediction")
+    taken = x
+    if isinstance(model, SeriesModel):
+        taken = graph.take(x, range(model.window * net.outputs))
+    mean = _mean_output(graph, model, taken)
+    graph.add("Identity", _predictions(graph, coding, x, mean), name="prediction")
     sizes = {"prediction": len(coding.results)}
     if coding.classes:
         shares = [_probabilities(graph, mean, result) for result in coding.classes]

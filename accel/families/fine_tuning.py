@@ -13,7 +13,7 @@ from accel.errors import AccelError, DataError, setting, unknown
 from accel.families.family import Family, output_layers, require_targets
 from accel.families.feedforward import table_decay
 from accel.families.problem import Problem, Sources
-from accel.families.series.family import Forecaster, remembering
+from accel.families.series.family import SeriesProblem, load_series, remembering, series_recipe
 from accel.families.series.model import SeriesModel
 from accel.graph.net import Net, Node
 from accel.layers import Dense, Layer, Outputs
@@ -103,12 +103,14 @@ class FineTuned(Family):
     def load(self, sources: Sources, seed: int) -> Problem:
         sources = replace(sources, codec=sources.codec or self.init.codec_or_identity())
         if isinstance(self.init, SeriesModel):
-            return Forecaster("mlp", self.init.window).load(sources, seed)
+            return load_series(sources, self.init.window, self.init)
         return super().load(sources, seed)
 
     def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
         clip = 1.0 if self.init.net.sequence else None
         decay = table_decay(problem)
+        if isinstance(problem, SeriesProblem):
+            recipe = series_recipe(problem, recipe)
         return recipe.with_default_rate(RATE).with_defaults(clip=clip, weight_decay=decay)
 
     def build(self, problem: Problem, **model: Any) -> Model:
@@ -135,7 +137,10 @@ class FineTuned(Family):
                 shared = [place for place, label in enumerate(new) if label in old]
                 places = np.array([old.index(new[place]) for place in shared], int)
                 built.parameter(name)[..., shared] = start.parameter(name)[..., places]
-        return remembering(built, problem) if isinstance(built, SeriesModel) else built
+        if isinstance(built, SeriesModel):
+            built.band = None  # its backtests were of other rows
+            remembering(built, problem)
+        return built
 
     def train(
         self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks

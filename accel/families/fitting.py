@@ -106,6 +106,7 @@ class _Fitting:
         recipe = family.recipe(self.problem, recipe)
         restarts = [member["replay"] for member in members]
         model = family.build(self.problem, members=restarts, seed=recipe.seed, backend=self.device)
+        recipe = family.prepare(model, self.problem, recipe, hooks)
         rows, validation = self.problem.coded_rows(model, family.takes_sparse)
         try:
             history = family.train(model, rows, validation, recipe, hooks)
@@ -228,7 +229,8 @@ def fit(
         hidden, activation, output, loss, dropout, shift: the sizes of the hidden layers, their
             function, the outputs' function, the loss, dropout, and random shifts of images.
         preset: "nunn", the classic sigmoid net and its recipe.
-        window: read a table as a time series, this many rows at a time.
+        window: read a table as a time series, this many rows at a time, or "auto".
+        series: the column that tells several time series apart.
         init, freeze: a model or its file to go on training, and the layers to hold fixed.
         centres, width, solver, ridge, tune: for RBF nets.
         tied, code_activation, noise, mask: for autoencoders.
@@ -251,6 +253,8 @@ def fit(
     refuse_unknown_options(options, MODEL_OPTIONS | TABLE_OPTIONS, fit)
     train, reading = training_source(data, y, weight, reading, options)
     options = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
+    if reading.series is not None and not options.get("window") and not options.get("init"):
+        options["window"] = "auto"
     grid, hooks = Grid.of(sweep, options), as_hooks(hooks)
     resumed = _checkpointed_model(hooks, grid)
     if model is None and "window" not in options and not options.get("init"):
@@ -264,7 +268,7 @@ def fit(
     reading = replace(reading, labelled=family.labelled)
     implied: Settings = {"validation": SWEEP_SHARE} if grid and validation is None else {}
     sources = Sources(train, implied.get("validation", validation), test, reading, class_weight)
-    if recipe.patience and sources.validation is None:
+    if (recipe.patience or (keep and "window" in options)) and sources.validation is None:
         sources = replace(sources, patience_share=PATIENCE_SHARE)
     sources = resuming(sources, *resumed) if resumed else sources
     problem = family.load(sources, recipe.seed)
@@ -279,7 +283,7 @@ def fit(
         return fitting, fitting.train({}), []
 
     def score_fold(rows: Dataset, held_out: Dataset) -> Score:
-        inner = replace(sources, train=rows, test=None, codec=None, resumes=False, quiet=True)
+        inner = replace(sources, train=rows, test=None, codec=None, resumed=None, quiet=True)
         trained = train_on(family.load(inner, recipe.seed), Hooks(on_progress=hooks.on_progress))[1]
         return trained.model.evaluate(held_out)
 

@@ -38,7 +38,7 @@ class Sources:
 
     validation: may also be a share of the training rows; 0 for none, None for the default.
     codec: the coding of a model that goes on training. Its inputs stay as they are coded.
-    resumes: whether `codec` is a checkpoint's, so that its targets must stay too.
+    resumed: the checkpoint's model, if `codec` is its own, so that the targets must stay too.
     patience_share: the share to hold out for early stopping, unless the model holds out its own.
     quiet: do not report how the data was understood.
     """
@@ -49,7 +49,7 @@ class Sources:
     options: ReadOptions = DEFAULTS
     class_weight: ClassWeight = None
     codec: Codec | None = None
-    resumes: bool = False
+    resumed: Model | None = None
     patience_share: float = 0.0
     quiet: bool = False
 
@@ -121,7 +121,7 @@ def resuming(sources: Sources, checkpoint: Model, path: object) -> Sources:
     kinds = {"classify" if target.classes else "regress" for target in codec.targets}
     if options.task and kinds - {options.task}:
         raise cannot_resume(str(path), f"its {setting('task')} was another")
-    return replace(sources, codec=codec, resumes=True)
+    return replace(sources, codec=codec, resumed=checkpoint)
 
 
 def report_reading(codec: Codec, notes: Sequence[str]) -> None:
@@ -151,7 +151,7 @@ def load_problem(sources: Sources, seed: int, holds_out: Callable[[Dataset], boo
     whole = _dataset(sources.train, options, earlier, training=True)
     if earlier is None:
         whole = without_far_targets(settle(whole, options))
-    elif not sources.resumes or earlier.is_robust:
+    elif not sources.resumed or earlier.is_robust:
         whole = without_far_targets(earlier.with_tasks(whole, options))
     else:
         whole = earlier.with_tasks(whole, options)
@@ -160,7 +160,7 @@ def load_problem(sources: Sources, seed: int, holds_out: Callable[[Dataset], boo
     if earlier is None:
         codec = Codec.fit(train, options)
     else:
-        codec = earlier if sources.resumes else earlier.for_targets(train, options)
+        codec = earlier if sources.resumed else earlier.for_targets(train, options)
     if not sources.quiet:
         report_reading(codec, whole.notes)
 

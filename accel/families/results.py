@@ -36,6 +36,15 @@ def _shortfall(score: Score) -> str | None:
     return None
 
 
+def _backtest_text(backtest: dict[str, Any]) -> str:
+    from tabulate import tabulate
+
+    rows = [[name, *figures.values()] for name, figures in backtest["predictors"].items()]
+    header = ["", "rmse, 1 step", f"1 to {backtest['steps']} steps", "share"]
+    title = f"backtests from {backtest['origins']} origins, each on rows that were not trained on:"
+    return f"{title}\n{tabulate(rows, header, floatfmt=('', '.5g', '.5g', '.0%'))}"
+
+
 @dataclass(frozen=True)
 class Scores:
     """What `Model.evaluate` gives on each set of rows.
@@ -126,6 +135,8 @@ class Fitted:
             lines.append(f"out-of-fold (each row by one net that held it out): {score_text(score)}")
         if score := self.cross_validation:
             lines.append(f"cross-validated on {len(score['folds'])} folds: {score_text(score)}")
+        if backtest := self.findings.get("backtest"):
+            lines.append(_backtest_text(backtest))
         return "\n".join(lines)
 
     def __repr__(self) -> str:

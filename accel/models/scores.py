@@ -22,7 +22,8 @@ def score_text(score: Score) -> str:
         f"{k.replace('_', ' ')} {score[k]:.5g}" for k in ("rmse", "squared_error") if k in score
     ]
     if "last_value_rmse" in score:
-        parts[-1] += f" (repeating the last value: {score['last_value_rmse']:.5g})"
+        last, seasonal = score["last_value_rmse"], score["seasonal_naive_rmse"]
+        parts[-1] += f" (the last value: {last:.5g}; seasonal naive: {seasonal:.5g})"
     return (
         ", ".join([*parts, f"loss {score['loss']:.4g}"])
         + f" on {score.get('scored', score['rows']):,} rows"

@@ -19,9 +19,7 @@ def for_codec(
     if codec.image_shape:
         return Dataset(table, notes=notes)
     table = codec.name_columns(_without_trailing(table, codec), with_targets=True)
-    ids = (
-        None if options.id is None else _as_written(table, *resolve(options.id, table.names, "id"))
-    )
+    ids = ids_of(table, options)
     table.require(codec.input_names + (codec.target_names if need_targets else ()))
     has_targets = codec.targets and all(name in table.position for name in codec.target_names)
     labelled = [c.name for c in codec.columns if c.categories]
@@ -38,7 +36,11 @@ def for_codec(
     return Dataset(x, y, weight, notes=notes, ids=ids)
 
 
-def _as_written(table: Table, name: str) -> tuple[str, np.ndarray]:
+def ids_of(table: Table, options: ReadOptions) -> tuple[str, np.ndarray] | None:
+    """The name and the text of the column that `options.id` asks for."""
+    if options.id is None:
+        return None
+    (name,) = resolve(options.id, table.names, "id")
     labels, codes = table.as_written([name]).labels(name)
     return name, np.array([*labels, None], object)[codes]
 

@@ -1,13 +1,15 @@
 """Forecasters: a table read as a series, through a window."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from accel.backends.memory import ceil_div
 from accel.data import Codec, Dataset, Series, read_series
+from accel.data.arrays import is_frame
 from accel.data.options import resolve
 from accel.errors import AccelError, DataError, setting
 from accel.families.described import net_from_file
@@ -15,61 +17,133 @@ from accel.families.family import Family
 from accel.families.problem import Problem, Sources, report_reading
 from accel.families.recurrent import CELLS, recurrent_recipe, stack
 from accel.families.series import windows
-from accel.families.series.model import SeriesModel, scaled_values
-from accel.families.series.trends import autoregression, has_trend
+from accel.families.series.backtest import backtest, prior_shares
+from accel.families.series.baselines import Structure
+from accel.families.series.model import SeriesModel
 from accel.files import is_path
 from accel.graph.net import Net
 from accel.graph.serialisation import read_toml
 from accel.layers import Dense, Layer
+from accel.models.model import Model
 from accel.ops.functions import Activation
+from accel.training.hooks import Hooks
 from accel.training.recipe import DEFAULT_BATCH, Recipe
 from accel.validation import check_float, check_int, check_sizes
 
-DEFAULT_SHARE = 0.15
-MIN_TO_HOLD_OUT = 20
 WANTED_STEPS = 600
+DECAY_ROWS = 1.0
+"""Divided by the rows, the weight decay. It holds the nets of a short series near the linear part."""
+
+_log = logging.getLogger("accel")
 
 
-def _stretch(series: Series, start: int, stop: int) -> Series:
-    dates = None if series.dates is None else series.dates[start:stop]
-    return replace(series, table=series.table.take(np.arange(start, stop)), dates=dates)
+@dataclass(frozen=True)
+class SeriesProblem(Problem):
+    """It has the `structure` of a new model, or the `checkpoint` of one that goes on training."""
+
+    structure: Structure | None = None
+    checkpoint: SeriesModel | None = None
+
+    @property
+    def window(self) -> int:
+        source = self.structure or self.checkpoint
+        assert source
+        return source.window
+
+    @property
+    def windows(self) -> int:
+        """How many there are to train on."""
+        return sum(max(len(part) - self.window, 0) for part in self.train.parts)
 
 
 def _series(source: Any, sources: Sources, codec: Codec | None = None) -> Series:
-    if is_path(source):
+    if hasattr(source, "to_frame"):
+        source = source.to_frame(codec.input_names[0] if codec else source.name or "y")
+    if is_path(source) or is_frame(source):
         return read_series(source, sources.options, codec)
     if isinstance(source, Series):
         return source
     if isinstance(source, tuple):
         raise DataError("a series is its own target; give its rows alone")
-    rows = source if hasattr(source, "columns") else np.reshape(source, (len(source), -1))
-    table = Dataset.from_arrays(rows).inputs
-    if table.words or not np.isfinite(table.values).all():
-        raise DataError("a series in memory must be all finite numbers, oldest first")
+    table = Dataset.from_arrays(np.reshape(source, (len(source), -1))).inputs
+    if table.words or np.isinf(table.values).any() or sources.options.series is not None:
+        raise DataError("an array is one series of numbers, oldest first; else give a data frame")
     targets = resolve(sources.options.target, table.names, "target") or table.names[-1:]
-    return Series(table, tuple(table.names.index(name) for name in targets))
+    return Series.of_table(table, tuple(table.names.index(name) for name in targets))
+
+
+def _held_out_rows(series: Series, sources: Sources) -> list[int]:
+    """How many of each series' latest rows are for validation."""
+    if sources.validation is None and isinstance(earlier := sources.resumed, SeriesModel):
+        marks = [earlier.validation_marks.get(part.label) for part in series.parts]
+        return [own[-1][0] + 1 if own else 0 for own in marks]
+    share = check_float(setting("validation"), sources.share or sources.patience_share, 0, 1)
+    held = [round(share * len(part)) for part in series.parts]
+    if share and not any(held):
+        raise DataError(f"cannot hold out {share:g} of {len(series)} rows")
+    return held
+
+
+def load_series(sources: Sources, window: int | None, earlier: SeriesModel | None) -> SeriesProblem:
+    """window: None to choose one. earlier: the model that goes on training, if one does."""
+    if sources.class_weight or sources.options.weight or sources.options.task == "classify":
+        raise AccelError("a series is all numbers, and takes no row or class weights")
+    series = _series(sources.train, sources, sources.codec)
+    series.require_window(window or 1)
+    pairs = list(zip(series.parts, _held_out_rows(series, sources), strict=True))
+    past = replace(series, parts=tuple(part.between(0, len(part) - held) for part, held in pairs))
+    if max(map(len, past.parts)) <= (window or 1):
+        raise DataError(f"cannot hold out so many of {len(series)} rows with this window")
+    if any(np.isnan([part.values[:, t] for t in series.targets]).all() for part in past.parts[:1]):
+        raise DataError(f"every target is missing; check {setting('target')}")
+    codec = sources.codec or Codec.fit(past.dataset(), sources.options)
+    report_reading(codec, series.notes)
+    structure = None if earlier else Structure.find(past.parts, series.targets[0], window)
+    problem = SeriesProblem(codec, past, structure=structure, checkpoint=earlier)
+    latest = [part.between(len(part) - n - problem.window, len(part)) for part, n in pairs if n]
+    validation = replace(series, parts=tuple(latest)) if latest else None
+    if sources.validation is not None and sources.share is None:
+        validation = _series(sources.validation, sources, codec)
+    test = None if sources.test is None else _series(sources.test, sources, codec)
+    for other in filter(None, (validation, test)):
+        other.require_window(problem.window)
+    return replace(problem, validation=validation, test=test)
 
 
 def remembering(model: SeriesModel, problem: Problem) -> SeriesModel:
     """Note the windows that the model trains and validates on, for `evaluate` to score apart."""
-    model.marks += windows.marks(scaled_values(model.codec, problem.train), model.window)
-    if problem.validation is not None:
-        held_out = scaled_values(model.codec, problem.validation)
-        model.validation_marks += windows.marks(held_out, model.window)
+    for marks, series in (
+        (model.marks, problem.train),
+        (model.validation_marks, problem.validation),
+    ):
+        for part in series.parts if series else ():
+            most = max(windows.MAX_MARKS // len(series.parts), 4)
+            new = windows.marks(model.hashed_values(part), model.window, most)
+            marks[part.label] = marks.get(part.label, []) + new
     return model
+
+
+def _describe(structure: Structure, names: Sequence[str]) -> str:
+    seasons = " and ".join(f"{period:.5g}" for period in structure.seasons.periods)
+    text = f"a window of {structure.window}; " + (
+        f"seasons of {seasons} steps" if seasons else "no season found"
+    )
+    logged = [name for name, floor in zip(names, structure.scaling.floors, strict=True) if floor]
+    return f"{text}; {', '.join(logged)} in logarithms" if logged else text
 
 
 @dataclass(frozen=True)
 class Forecaster(Family):
-    """`design` is a recurrent cell, "mlp" or a TOML file. The latest rows are for validation."""
+    """`design` is a recurrent cell, "mlp" or a TOML file."""
 
     design: str
-    window: int
+    window: int | Literal["auto"]
     hidden: Sequence[int] | None = None
     activation: Activation | None = None
 
     def __post_init__(self) -> None:
-        check_int("the window", self.window)
+        if self.window != "auto":
+            check_int("the window", self.window)
         if self.activation and self.design != "mlp":
             raise AccelError(
                 f"{setting('activation')} does not apply to {setting('model', self.design)}"
@@ -81,61 +155,92 @@ class Forecaster(Family):
         return 8
 
     def load(self, sources: Sources, seed: int) -> Problem:
-        if sources.class_weight or sources.options.weight or sources.options.task == "classify":
-            raise AccelError("a series is all numbers, and takes no row or class weights")
-        series = _series(sources.train, sources, sources.codec)
-        series.require_window(self.window)
-        usable, share = len(series) - self.window, sources.share
-        if sources.validation is None and usable * DEFAULT_SHARE >= MIN_TO_HOLD_OUT:
-            share = DEFAULT_SHARE
-        held = round(check_float(setting("validation"), share or 0, 0, 1) * len(series))
-        if share and not 0 < held < usable:
-            raise DataError(f"cannot hold out {share:g} of {len(series)} rows with this window")
-        past = _stretch(series, 0, len(series) - held)
-        codec = sources.codec or Codec.fit(past.dataset(), sources.options)
-        report_reading(codec, series.notes)
-        validation = _stretch(series, len(past) - self.window, len(series)) if held else None
-        if sources.validation is not None and sources.share is None:
-            validation = _series(sources.validation, sources, codec)
-        test = None if sources.test is None else _series(sources.test, sources, codec)
-        for other in filter(None, (validation, test)):
-            other.require_window(self.window)
-        return Problem(codec, past, validation, test)
+        window, resumed = None if self.window == "auto" else self.window, sources.resumed
+        if resumed and not (isinstance(resumed, SeriesModel) and window in (None, resumed.window)):
+            raise AccelError(f"cannot resume: the checkpoint has another {setting('window')}")
+        return load_series(sources, window, resumed if isinstance(resumed, SeriesModel) else None)
 
     def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
-        steps = ceil_div(len(problem.train) - self.window, recipe.batch or DEFAULT_BATCH)
-        epochs = max(5, ceil_div(WANTED_STEPS, steps))
-        return recurrent_recipe(recipe.with_defaults(epochs=epochs, weight_decay=1e-3))
+        assert isinstance(problem, SeriesProblem)
+        return recurrent_recipe(series_recipe(problem, recipe))
 
-    def _net(self, columns: int) -> Net:
+    def _net(self, window: int, columns: int) -> Net:
         if self.design in CELLS:
             hidden = [16] if self.hidden is None else self.hidden
             return Net(columns, [*stack(self.design, hidden), Dense(columns)], sequence=True)
         if self.design == "mlp":
             widths = check_sizes([32] if self.hidden is None else self.hidden)
             layers: list[Layer] = [Dense(size, self.activation or "tanh") for size in widths]
-            return Net(self.window * columns, [*layers, Dense(columns)])
+            return Net(window * columns, [*layers, Dense(columns)])
         described = read_toml(self.design)
-        steps = 1 if described.get("sequence") is True else self.window
+        steps = 1 if described.get("sequence") is True else window
         return net_from_file(self.design, described, (steps * columns,))
 
     def build(self, problem: Problem, **model: Any) -> SeriesModel:
-        values = scaled_values(problem.codec, problem.train)
-        changes = np.sqrt(np.mean(np.diff(values.astype(np.float64), axis=0) ** 2, axis=0))
-        built = SeriesModel(
-            self._net(values.shape[1]),
-            "mse",
-            window=self.window,
-            shown=problem.train.targets,
-            changes=np.where(changes > 0, changes, 1).tolist(),
-            codec=problem.codec,
-            **model,
-        )
-        if has_trend(values):
-            rows = built.rows(problem.train)
-            assert rows.y is not None
-            built.trend = autoregression(windows.windows(values[:-1], self.window), rows.y)
-            # The nets start by adding nothing, so that they need not unlearn a slope of their own.
-            if (last := f"{built.net.output}.weights") in built.net.slots:
-                built.set_parameter(last, 0)
-        return remembering(built, problem)
+        assert isinstance(problem, SeriesProblem)
+        net = self._net(problem.window, len(problem.codec.columns))
+        if problem.checkpoint:
+            built = SeriesModel(
+                net, "mse", codec=problem.codec, **problem.checkpoint.settings(), **model
+            )
+            built.about = dict(problem.checkpoint.about)
+        else:
+            built = _new_model(net, problem, model)
+        # The nets start by adding nothing, so that they need not unlearn a slope of their own.
+        if len(built.baselines.autoregression) and (last := f"{net.output}.weights") in net.slots:
+            built.set_parameter(last, 0)
+        return built
+
+    def prepare(self, model: Model, problem: Problem, recipe: Recipe, hooks: Hooks) -> Recipe:
+        """The backtests come first, so that a checkpoint is a whole model. They get half the time."""
+        assert isinstance(problem, SeriesProblem) and isinstance(model, SeriesModel)
+        if problem.structure is None:
+            return recipe
+        recipe = replace(recipe, time=recipe.time and recipe.time / 2)
+        series = [model.scaled(part) for part in problem.train.parts]
+        settled, quiet = recipe.settled(problem.windows), Hooks(on_progress=hooks.on_progress)
+        model.about["backtest"] = backtest(model, problem.structure, series, settled, quiet)
+        if model.band is None:
+            _log.info(
+                "there are too few rows for backtests, so forecasts get a wide, cautious band"
+            )
+        return recipe
+
+    def findings(self, model: Model) -> dict[str, Any]:
+        assert isinstance(model, SeriesModel)
+        found = {"window": model.window, "season": model.baselines.season}
+        return found | {"backtest": model.about.get("backtest")}
+
+
+def series_recipe(problem: SeriesProblem, recipe: Recipe) -> Recipe:
+    """About WANTED_STEPS steps, however long the series."""
+    rows = problem.windows
+    if not recipe.rule.full_batch:
+        recipe = recipe.with_defaults(batch=max(DEFAULT_BATCH, ceil_div(rows, WANTED_STEPS)))
+    epochs = ceil_div(WANTED_STEPS, ceil_div(rows, recipe.batch or rows))
+    return recipe.with_defaults(epochs=epochs, weight_decay=max(1e-3, DECAY_ROWS / rows))
+
+
+def _new_model(net: Net, problem: SeriesProblem, settings: dict[str, Any]) -> SeriesModel:
+    structure, parts = problem.structure, problem.train.parts
+    assert structure
+    _log.info("%s", _describe(structure, problem.codec.input_names))
+    season = structure.season if structure.season <= structure.window else 1
+    series = [structure.scaling.apply(part, season) for part in parts]
+    steps = np.vstack([np.diff(one.values.astype(np.float64), axis=0) for one in series])
+    changes = np.sqrt(np.mean(steps**2, axis=0))
+    model = SeriesModel(
+        net,
+        "mse",
+        window=structure.window,
+        shown=problem.train.targets,
+        changes=np.where(changes > 0, changes, 1).tolist(),
+        scaling=structure.scaling.to_json(),
+        spacing=parts[0].spacing.name if parts[0].spacing else "",
+        first_step=series[0].first_step,
+        codec=problem.codec,
+        **settings,
+    )
+    model.baselines = structure.fit(series, model.changes)
+    model.shares = prior_shares(model)[None]
+    return remembering(model, problem)

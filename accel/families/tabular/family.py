@@ -11,7 +11,7 @@ from accel.data import Codec, Dataset, Rows
 from accel.errors import AccelError, DataError, setting
 from accel.families.family import Family, output_layers
 from accel.families.problem import Problem
-from accel.families.tabular.training import FoldTrainer, Plateau
+from accel.families.tabular.training import EnsembleTrainer, Plateau
 from accel.graph.net import Net, Node
 from accel.layers import Dense, Dropout, Layer, PiecewiseLinear, ScaledDense
 from accel.models.calibration import Calibration
@@ -149,7 +149,7 @@ class Tabular(Family):
             hooks = replace(hooks, callbacks=[Plateau(), *hooks.callbacks])
         recipe, left_out = recipe.with_defaults(epochs=epochs), np.array(model.restarts) % count
         history = run_training(
-            FoldTrainer(model, rows, recipe, model.device, folds, left_out), None, hooks
+            EnsembleTrainer(model, rows, recipe, model.device, folds, left_out), None, hooks
         )
         _with_scales_folded_in(model)
         _score_out_of_fold(model, rows, folds, count)

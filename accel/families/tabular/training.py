@@ -1,19 +1,15 @@
 """Training a population in which each member holds out its own fold of the rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from accel.backends.device import Device
-from accel.backends.memory import Array, Tensor, ceil_div
+from accel.backends.memory import Array, ceil_div
 from accel.data import Rows
 from accel.models.model import Model
-from accel.ops.elementwise import Elementwise
-from accel.ops.formula import Formula
-from accel.ops.operation import Op
+from accel.training.fold_trainer import FoldTrainer
 from accel.training.loop import Callback, Run
-from accel.training.recipe import Recipe
-from accel.training.trainer import Trainer
 from accel.training.validator import Validator
 
 WATCHED_ROWS = 8192
@@ -22,46 +18,16 @@ OWN_SHARE = 0.25
 MIN_PATIENCE_STEPS = 300
 
 
-class FoldTrainer(Trainer):
-    """folds: [rows], each row's fold. left_out: [members], the fold that each does not learn.
+class EnsembleTrainer(FoldTrainer):
+    """Each member is scored on its own fold. What predicts is the optimiser's running `average`."""
 
-    The members share their batches, and give no weight to their own rows. The optimiser keeps a
-    running `average` of the weights, which is what predicts.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        rows: Rows,
-        recipe: Recipe,
-        device: Device,
-        folds: np.ndarray,
-        left_out: np.ndarray,
-    ) -> None:
-        self.folds, self.left_out = folds, left_out
-        super().__init__(model, rows, recipe, device)
+    def __init__(self, model: Model, *arguments: Any) -> None:
+        super().__init__(model, *arguments)
         self.predicting_weights.write(model.weights)
 
     @property
     def predicting_weights(self) -> Array:
         return self.optimizer.state["average"]
-
-    def extra_columns(self) -> list[tuple[np.ndarray, Tensor]]:
-        return [(self.folds, self._row_folds)]
-
-    def gradient_operations(self) -> list[Op]:
-        plan = self.plan
-        self._row_folds = plan.memory.tensor(1, 1, 1, plan.rows)
-        left_out, kept = (plan.memory.tensor(plan.members, 1, 1, plan.rows) for _ in range(2))
-        left_out.write(self.left_out[:, None, None, None])
-        share = float(np.mean(self.folds[:, None] != self.left_out[:8]))
-        weighing = Elementwise(
-            Formula(f"0 if f == m else w / {share}"),
-            {"w": plan.row_weights, "f": self._row_folds, "m": left_out},
-            kept,
-        )
-        scoring = plan.forward(scored=True) + plan.score(self.model.loss, row_weights=kept)
-        return [weighing, *self.fused(scoring + plan.backward())]
 
     def validator(self, rows: Rows | None) -> Validator:
         return _FoldValidator(self)
@@ -84,9 +50,9 @@ class Plateau(Callback):
 class _FoldValidator(Validator):
     """Scores each member on its own fold."""
 
-    def __init__(self, trainer: FoldTrainer) -> None:
+    def __init__(self, trainer: EnsembleTrainer) -> None:
         weights, self._members = trainer.predicting_weights, []
-        for member, fold in enumerate(trainer.left_out):
+        for member, fold in enumerate(trainer.own):
             places = np.flatnonzero(trainer.folds == fold)
             if trainer.rows.weight is not None and not trainer.rows.weight[places].any():
                 places = np.flatnonzero(trainer.rows.weight)  # it has nothing else to go by

@@ -1,0 +1,212 @@
+"""Rolling backtests, which weigh the predictors and calibrate the band.
+
+The latest rows are cut into folds. For each, every predictor is fitted on the rows before it, and
+forecasts from origins within it. The folds' nets train as the members of one population.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from accel.backends.memory import ceil_div
+from accel.data import Rows
+from accel.errors import DivergedError
+from accel.families.series.bands import Band, independent_errors, mean_squares
+from accel.families.series.baselines import PREDICTORS, Structure
+from accel.families.series.linear import Linear
+from accel.families.series.model import MIN_BAND_ROWS, SeriesModel
+from accel.families.series.paths import linear_paths, net_paths
+from accel.families.series.rows import SeriesRows
+from accel.families.series.scaling import Scaled
+from accel.families.series.windows import windows
+from accel.models.model import Model
+from accel.training.fold_trainer import FoldTrainer
+from accel.training.hooks import Hooks
+from accel.training.interrupts import Interrupted
+from accel.training.recipe import Recipe
+from accel.training.train import run_training
+from accel.training.trial_trainer import make_trainer
+
+FOLDS, FOLD_MEMBERS = 4, 2
+MIN_TRAINING_ROWS, MAX_TRAINING_ROWS = 4, 20_000
+MIN_STEPS, MAX_STEPS = 24, 400
+FOLD_FORECASTS = 8000
+"""Origins x steps."""
+PRIOR = np.array([0.1, 0.1, 0.7, 0.1])
+"""The shares of `PREDICTORS` before any evidence. Smoothing is the safest on a short series."""
+EVIDENCE = 0.25
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """origins: the first predicted step of each forecast, by the place of its series."""
+
+    predictors: list[Linear]
+    rows: Rows
+    origins: dict[int, np.ndarray]
+
+
+def prior_shares(model: SeriesModel) -> np.ndarray:
+    """[PREDICTORS]. A naive forecast from beyond the window cannot be a part of the model."""
+    shares = PRIOR * [1, 1, 1, model.baselines.season <= model.window]
+    return shares / shares.sum()
+
+
+def _fold(
+    model: SeriesModel, structure: Structure, series: Sequence[Scaled], back: range, steps: int
+) -> _Fold:
+    """back: how far from each series' end the fold's rows are."""
+    past = [one.between(0, len(one) - back.stop + 1) for one in series]
+    past = [one for one in past if len(one) > 1]
+    predictors = structure.fit(past, model.changes).predictors(model.window, model.changes)
+    most = max(MAX_TRAINING_ROWS // len(past), 1)
+    rows = SeriesRows.joined(
+        [model.scaled_rows(one, np.arange(model.window, len(one))[-most:]) for one in past]
+    )
+    assert rows.y is not None
+    left = Rows(rows.x, rows.y - model.linear_outputs(predictors[0], rows))
+    pairs = np.arange(len(series) * len(back))
+    count = min(len(pairs), max(FOLD_FORECASTS // steps, 16))
+    places, distances = np.divmod(
+        np.random.default_rng(0).choice(pairs, count, replace=False), len(back)
+    )
+    origins = {
+        p: len(series[p]) - back.start - distances[places == p] for p in np.unique(places).tolist()
+    }
+    origins = {place: own[own >= model.window] for place, own in origins.items()}
+    return _Fold(predictors, left, {place: own for place, own in origins.items() if len(own)})
+
+
+def _train_nets(
+    model: SeriesModel, folds: list[_Fold], recipe: Recipe, hooks: Hooks
+) -> list[Model]:
+    """Each fold's nets, from the model's starting weights."""
+    members = len(folds) * FOLD_MEMBERS
+    weights = model.weights[np.arange(members) % model.members]
+    nets = Model(
+        model.net,
+        model.loss,
+        members=members,
+        seed=model.seed,
+        weights=weights,
+        backend=model.backend,
+    )
+    own = np.arange(members) // FOLD_MEMBERS
+    if recipe.rule.tries_steps:  # these sum their batches, and have no weights by member
+        each = [nets.copy(np.flatnonzero(own == place).tolist()) for place in range(len(folds))]
+        for net, fold in zip(each, folds, strict=True):
+            run_training(make_trainer(net, fold.rows, recipe, model.device), None, hooks)
+        return each
+    rows = Rows(*(np.concatenate([getattr(f.rows, name) for f in folds]) for name in ("x", "y")))
+    row_folds = np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])
+    trainer = FoldTrainer(nets, rows, recipe, model.device, row_folds, own, learns_own=True)
+    run_training(trainer, None, hooks)
+    if nets.members < members:
+        raise DivergedError("a backtest's net diverged")
+    return [nets.copy(np.flatnonzero(own == place).tolist()) for place in range(len(folds))]
+
+
+def _forecasts(
+    model: SeriesModel, nets: Model | None, fold: _Fold, series: Sequence[Scaled], steps: int
+) -> np.ndarray:
+    """[PREDICTORS and the truth, origins, steps, columns], scaled."""
+    pairs = [(series[place], origins) for place, origins in fold.origins.items()]
+    past = np.vstack([windows(one.values, model.window)[o - model.window] for one, o in pairs])
+    start = past, np.concatenate([one.first_step + o for one, o in pairs]), steps, model.changes
+    paths = [linear_paths(linear, *start) for linear in fold.predictors[:-1]]
+    if nets is not None:
+        paths[0] = net_paths(nets, fold.predictors[0], *start).mean(axis=0)
+    season = model.baselines.season
+    back = season - np.arange(steps) % season
+    paths.append(np.vstack([one.values[np.maximum(o[:, None] - back, 0)] for one, o in pairs]))
+    return np.array(
+        [*paths, np.vstack([one.truth_after(o, steps) for one, o in pairs])], np.float64
+    )
+
+
+def _shares(errors: np.ndarray, prior: np.ndarray, rows: int) -> np.ndarray:
+    """[steps, PREDICTORS], by the errors [PREDICTORS, origins, steps, columns] up to each step."""
+    squares = mean_squares(errors, (1, 3)).T + 1e-12
+    relative = np.nan_to_num(squares / squares.min(axis=1, keepdims=True), nan=1)
+    losses = np.log(relative.cumsum(axis=0))
+    strength = EVIDENCE * np.sqrt(rows * independent_errors(rows, len(losses)))[:, None] ** STRENGTH
+    shares = prior * np.exp(
+        -strength * (losses - losses[:, prior > 0].min(axis=1, keepdims=True)).clip(0)
+    )
+    shares /= shares.sum(axis=1, keepdims=True)
+    shares[shares < 0.02] = 0
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+STRENGTH = 0.7
+
+
+def backtest(
+    model: SeriesModel, structure: Structure, series: Sequence[Scaled], recipe: Recipe, hooks: Hooks
+) -> dict[str, Any] | None:
+    """Set an untrained model's `shares` and `band`. Gives the comparison, unless rows are too few.
+
+    recipe: settled, as for the model itself.
+    """
+    length = int(np.quantile([len(one) for one in series], 0.75))
+    span = min(length // 2, length - model.window - MIN_TRAINING_ROWS)
+    rows = sum(min(span, max(len(one) - model.window, 0)) for one in series)
+    if span < FOLDS or rows < MIN_BAND_ROWS:
+        return None
+    steps = min(max(MIN_STEPS, 2 * model.baselines.season), MAX_STEPS, span * 2 // 3)
+    edges = np.linspace(span + 1, 1, FOLDS + 1).round().astype(int).tolist()
+    folds = [
+        _fold(model, structure, series, range(b, a), steps)
+        for a, b in zip(edges, edges[1:], strict=False)
+    ]
+    try:
+        nets: Sequence[Model | None] = _train_nets(
+            model, folds, _recipe(recipe, folds, series, model.window), hooks
+        )
+    except Interrupted as interrupt:
+        raise Interrupted() from interrupt  # its history is not the model's
+    except DivergedError:
+        nets = [None] * FOLDS
+    paths = np.hstack(
+        [_forecasts(model, n, fold, series, steps) for n, fold in zip(nets, folds, strict=True)]
+    )
+    owners = [series[place] for fold in folds for place, own in fold.origins.items() for _ in own]
+    noises = {id(one): model.noise(one) for one in {id(one): one for one in owners}.values()}
+    errors = (paths[:-1] - paths[-1]) / np.array([noises[id(one)] for one in owners])[:, None]
+    if np.isnan(mean_squares(errors[0, :, 0], 0)[model.shown]).any():
+        return None
+    prior = prior_shares(model) * [nets[0] is not None, 1, 1, 1]
+    model.shares = _shares((errors / model.changes)[..., model.shown], prior, rows)
+    growth = model.blended_linear().error_growth(steps, model.changes)
+    model.band = Band.of(np.einsum("sp,posc->osc", model.shares, errors), growth, rows)
+    blend = np.einsum("sp,posc->osc", model.shares, paths[:-1])
+    return _comparison(model, np.insert(paths, -1, blend, axis=0), owners)
+
+
+def _recipe(recipe: Recipe, folds: list[_Fold], series: Sequence[Scaled], window: int) -> Recipe:
+    """As many steps as the model will take, each with a batch of rows for every fold."""
+    assert recipe.batch and recipe.epochs
+    rows, total = sum(max(len(one) - window, 0) for one in series), sum(len(f.rows) for f in folds)
+    first: Any = {n: float(np.ravel(getattr(recipe, n))[0]) for n in ("lr", "weight_decay")}
+    recipe = replace(recipe, patience=None, **first)
+    if recipe.rule.full_batch:
+        return replace(recipe, batch=None)
+    batch = len(folds) * min(recipe.batch, 100)
+    epochs = ceil_div(recipe.epochs * ceil_div(rows, recipe.batch), ceil_div(total, batch))
+    return replace(recipe, batch=batch, epochs=epochs)
+
+
+def _comparison(model: SeriesModel, paths: np.ndarray, owners: list[Scaled]) -> dict[str, Any]:
+    """paths: of `PREDICTORS`, their blend and the truth. owners: each origin's series."""
+    offsets, scales = np.array([(one.offsets, one.scales) for one in owners]).swapaxes(0, 1)[
+        :, :, None
+    ]
+    *forecasts, truth = model.scaling.undo(paths, offsets, scales)[..., model.shown]
+    shares, predictors = [*model.shares.mean(axis=0).tolist(), 1.0], {}
+    for name, forecast, share in zip((*PREDICTORS, "blend"), forecasts, shares, strict=True):
+        errors = (forecast - truth).clip(-1e150, 1e150)
+        first, whole = (float(np.sqrt(np.nanmean(e**2))) for e in (errors[:, 0], errors))
+        predictors[name] = {"first_step_rmse": first, "rmse": whole, "share": share}
+    return {"origins": len(owners), "steps": paths.shape[2], "predictors": predictors}

@@ -1,0 +1,99 @@
+"""Prediction intervals for each step ahead, from the errors of earlier forecasts."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from accel.errors import AccelError, setting
+from accel.validation import check_float
+
+PRIOR_ERRORS = 3
+"""The growth that the linear model expects counts as this many independent errors."""
+SHARES = np.linspace(0, 0.98, 50)
+CAUTION = 1.5
+
+
+def check_level(level: float) -> None:
+    if check_float(setting("interval"), level, 0, 1) == 0:
+        raise AccelError(f"{setting('interval')} must be a share between 0 and 1, such as 0.9")
+
+
+def _student(level: float, freedom: Any) -> Any:
+    from scipy.special import stdtrit
+
+    return stdtrit(freedom, (1 + level) / 2)
+
+
+def independent_errors(rows: int, steps: int) -> np.ndarray:
+    """[steps]: about how many independent errors so many rows give, at each step ahead."""
+    return rows / np.arange(1, steps + 1)
+
+
+def mean_squares(errors: np.ndarray, axis: Any) -> np.ndarray:
+    """Of those that are not NaN; NaN where none is."""
+    return np.ma.masked_invalid(errors**2).mean(axis=axis).filled(np.nan)
+
+
+@dataclass(frozen=True)
+class Band:
+    """sizes: [steps, columns], the root mean square of the scaled error at each step ahead.
+
+    quantiles: of |error| / size, at `SHARES`. rows: how many the forecasts were made from.
+    """
+
+    sizes: np.ndarray
+    quantiles: np.ndarray
+    rows: int
+
+    @classmethod
+    def of(cls, errors: np.ndarray, growth: np.ndarray, rows: int) -> "Band":
+        """errors: [origins, steps, columns], NaN where nothing was observed."""
+        ratios = np.sqrt(mean_squares(errors, 0)) / growth
+        counts = independent_errors(rows, len(ratios))[:, None] * np.isfinite(ratios)
+        logs = np.log(np.nan_to_num(ratios) + 1e-12)
+        # Few errors at a long range are independent, so each step leans on those before it.
+        earlier = np.cumsum(counts**0.5 * logs, axis=0) / np.cumsum(counts**0.5 + 1e-12, axis=0)
+        trust = counts / (counts + PRIOR_ERRORS)
+        sizes = growth * np.exp(np.maximum(logs, trust * logs + (1 - trust) * earlier))
+        sizes = np.maximum.accumulate(np.where(counts, sizes, growth * np.exp(earlier)))
+        scores = (np.abs(errors) / sizes)[..., sizes[0] > 1e-9]
+        scores = scores[np.isfinite(scores)]
+        return cls(
+            sizes, np.quantile(scores, SHARES) if len(scores) else np.zeros(len(SHARES)), rows
+        )
+
+    @classmethod
+    def from_json(cls, plain: dict[str, Any]) -> "Band":
+        quantiles = np.array(plain["quantiles"], float).reshape(SHARES.shape)
+        return cls(np.array(plain["sizes"], float, ndmin=2), quantiles, int(plain["rows"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "sizes": self.sizes.tolist(),
+            "quantiles": self.quantiles.tolist(),
+            "rows": self.rows,
+        }
+
+    def reach(self, growth: np.ndarray, level: float) -> np.ndarray:
+        """[steps, columns]: half the band's width. Past the backtests it grows as `growth` does."""
+        known = min(len(self.sizes), len(growth))
+        sizes = growth / growth[known - 1] * self.sizes[known - 1]
+        sizes[:known] = self.sizes[:known]
+        share = min(level, SHARES[-1])
+        tails = np.interp(share, SHARES, self.quantiles) / NormalDist().inv_cdf((1 + share) / 2)
+        trust = self.rows / (self.rows + 100)
+        freedom = PRIOR_ERRORS + independent_errors(self.rows, len(growth))
+        return sizes * (trust * tails + 1 - trust) * _student(level, freedom)[:, None]
+
+
+def cautious_band(
+    values: np.ndarray, forecast: np.ndarray, unit: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Without backtests: a widened random walk's band, around the forecast and the last value."""
+    changes, ahead = np.diff(values, axis=0), np.arange(1, len(forecast) + 1)[:, None]
+    size = np.maximum(np.sqrt(mean_squares(changes, 0)), unit) if len(changes) else unit
+    spread = size * np.sqrt(ahead * (1 + ahead / len(values)))
+    reach = CAUTION * spread * _student(level, max(len(changes) - 1, 2))
+    return np.minimum(forecast, values[-1]) - reach, np.maximum(forecast, values[-1]) + reach
