@@ -1,4 +1,4 @@
-"""`accel bench run`, `compare`, `kernels`, `tables` and `pretraining`."""
+"""`accel bench run`, `compare`, `kernels`, `tables`, `forecasts` and `pretraining`."""
 
 import argparse
 import os
@@ -70,11 +70,18 @@ def add_to(commands: options.Commands) -> None:
     )
     parser.add_argument("--only", **listed, help="workloads; by default all that train")
     options.add_json(parser)
-    summary = "compare `accel train` with CatBoost and LightGBM"
-    parser = options.add_command(actions, "tables", summary, tables, "FOLDER", "suite/")
-    parser.add_argument("folder", metavar="FOLDER", help="has NAME.train.csv and NAME.test.csv")
-    parser.add_argument("--backend", help="auto, cuda, opencl, native or cpu")
-    options.add_json(parser)
+    for command, summary, holds in (
+        (
+            tables,
+            "compare `accel train` with CatBoost and LightGBM",
+            "NAME.train.csv and NAME.test.csv",
+        ),
+        (forecasts, "compare forecasts with statsforecast's", "a CSV file for each series"),
+    ):
+        parser = options.add_command(actions, command.__name__, summary, command, "FOLDER", "data/")
+        parser.add_argument("folder", metavar="FOLDER", help=f"has {holds}")
+        parser.add_argument("--backend", help="auto, cuda, opencl, native or cpu")
+        options.add_json(parser)
     summary = "compare nets trained on a few labels, with and without pretraining"
     parser = options.add_command(
         actions, "pretraining", summary, pretraining, "DATA", "mnist --labels 500"
@@ -219,3 +226,18 @@ def tables(arguments: argparse.Namespace) -> None:
         for one, t in results["totals"].items()
     ]
     print_table(rows, ["over catboost's error", "geometric mean", "worst", "seconds"])
+
+
+def forecasts(arguments: argparse.Namespace) -> None:
+    from accel.bench.forecasts import LEVEL, compare_forecasts
+
+    results = compare_forecasts(arguments.folder, arguments.backend, say)
+    if arguments.json:
+        print_json(results)
+        return
+    who, rows = list(results["ratios"]), []
+    for name, result in results["series"].items():
+        errors = [result.get("held_out", {}).get(one, {}).get("rmse") for one in who]
+        rows.append([name, *errors, result["one_step"], result["coverage"]])
+    rows.append(["over the seasonal naive", *results["ratios"].values(), None, None])
+    print_table(rows, ["RMSE", *who, "one step ahead", f"in {LEVEL:.0%} band"], floatfmt=".4g")

@@ -54,7 +54,8 @@ def _from_parts(table: Table, names: Sequence[str]) -> np.ndarray:
 
     parts = {"year": table.column(names[0])}
     for part, spellings in _CALENDAR_PARTS.items():
-        parts |= {part: _whole_numbers(table, n) for n in names if canonical(n) in spellings}
+        for name in (name for name in names if canonical(name) in spellings):
+            parts[part] = _whole_numbers(table, name)
     first_month = 3 * parts.pop("quarter", 1) - 2
     frame = pd.DataFrame({"month": first_month, "day": 1} | parts)
     return pd.to_datetime(frame, errors="coerce").to_numpy("datetime64[us]")

@@ -195,7 +195,7 @@ def _measurements(table: Table, names: tuple[str, ...]) -> Table:
     if len(table.names) == 1 and table.lines is not None and (np.diff(table.lines) > 1).any():
         line = table.lines[(np.diff(table.lines) > 1).argmax()] + 1
         raise DataError(
-            f"{table.origin}, line {line} is empty; write NA for a missing value, or remove the line"
+            f"{table.origin}, line {line} is empty; write NA if a value is missing, or remove it"
         )
     return numbers
 
@@ -225,10 +225,10 @@ def _gap_notes(parts: list[Part]) -> list[str]:
     missing = [np.isnan(part.values).any(axis=1) for part in parts]
     for part, gaps in zip(parts, missing, strict=True):
         if gaps.any():
-            place = int(gaps.argmax())
-            first = f"row {place + 1}"
+            before = max(int(gaps.argmax()) - 1, 0)
+            time = f"row {before + 1}"
             if part.dates is not None:
-                first = f"the step after {as_text(part.dates[max(place - 1, 0) :][:1], part.dates[part.places])[0]}"
+                time = as_text(part.dates[[before]], part.dates[part.places])[0]
             count = counted(sum(int(own.sum()) for own in missing), "step")
-            return [f"gaps: {count} missing, from {first}; filled in, but never scored"]
+            return [f"gaps: {count} missing, the first after {time}; filled in, never scored"]
     return []

@@ -36,16 +36,19 @@ class Part:
         return len(self.values)
 
     def between(self, start: int, stop: int) -> "Part":
-        """Those steps. Its `future` is still that of the whole."""
+        """Those steps."""
         start, stop, _ = slice(max(start, 0), max(stop, 0)).indices(len(self))
         kept, spacing = (self.places >= start) & (self.places < stop), self.spacing
+        if spacing and self.dates is not None and start < stop:
+            last = spacing.last if stop == len(self) else self.dates[stop - 1]
+            spacing = replace(spacing, first_step=spacing.first_step + start, last=last)
         return replace(
             self,
             values=self.values[start:stop],
             rows=self.rows[kept],
             places=self.places[kept] - start,
             dates=None if self.dates is None else self.dates[start:stop],
-            spacing=spacing and replace(spacing, first_step=spacing.first_step + start),
+            spacing=spacing,
         )
 
     def future_times(self, steps: int) -> np.ndarray:

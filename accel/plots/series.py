@@ -42,7 +42,7 @@ def _panels(
                 axes.xaxis.set_major_locator(locator := AutoDateLocator())
                 axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         yield [(axes, *pair) for axes, pair in zip(panels, pairs, strict=True)]
-        panels[0].legend(loc="upper left")
+        panels[0].legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def plot_predictions(path: PathLike, model: SeriesModel, series: Series) -> None:

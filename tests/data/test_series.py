@@ -1,6 +1,9 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from accel.data import Codec, ReadOptions, read_series
@@ -22,6 +25,15 @@ def table(dates):
         ("2023-Q2|2023-Q3|2023-Q4", "2024-01"),
         ("2024-W01|2024-W02", "2024-01-15"),
         ("1700|1701|1702", "1703"),
+        ("2024-01|2024-03|2024-02", "2024-04"),
+        ("2024-01|2024-02|2024-04|2024-05", "2024-06"),
+        ("2024-01-30|2024-02-29|2024-03-30", "2024-04-30"),
+        ("2024-02-29|2024-03-29|2024-04-30|2024-05-31", "2024-06-28"),
+        ("Nov-68|Dec-68|Jan-69", "1969-02"),
+        ("Nov-99|Dec-99|Jan-00", "2000-02"),
+        ("5114|5115|5116", "1914-01-03"),
+        ("2024-10-27 02:00+02:00|2024-10-27 02:00+01:00", "2024-10-27 03:00+01:00"),
+        ("2024-01-01 22:00Z|2024-01-01 22:30Z", "2024-01-01 23:00+00:00"),
         ("20240228|20240229|20240301", "2024-03-02"),
         ("12/01/2024|13/01/2024|14/01/2024", "2024-01-15"),
         ("1/12/24|1/13/24|1/14/24", "2024-01-15"),
@@ -39,17 +51,18 @@ def test_dates_continue_by_the_calendar_and_are_no_input(saved, dates, following
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (table("2024-01|2024-03|2024-02"), "line 4.*out of order"),
         (table("2024-01|2024-02|2024-02"), "line 4.*repeats"),
-        (table("2024-01|2024-02|2024-04|2024-05"), "line 4.*gap"),
-        (table("2024-01-01|2024-01-02|2024-01-04|2024-01-05"), "line 4.*gap"),
+        (table("2024-01|2024-02|2024-03|2027-05"), "line 5.*gap, with most steps missing"),
+        (
+            table("|".join(f"2024-01-01 0{t}" for t in ("1:00", "2:00", "3:00", "4:27", "5:00"))),
+            "line 5.*uneven",
+        ),
         (table("2024-01-01|2024-01-02|2024-02-31"), "line 4.*not a date"),
         (
             table("01/01/2024|01/02/2024|01/03/2024"),
             "line 3.*`day_first=True` or `day_first=False`",
         ),
         (table("13/01/2024|01/14/2024"), "line 3.*one way"),
-        (table("2024-01|2024-02").replace("1.5", "NA"), "line 3, column 'level'.*missing"),
         ("1.5\n2.5\n\n4.5\n", "line 3 is empty"),
     ],
 )
@@ -90,3 +103,62 @@ def test_flags_that_old_files_give_as_reasons_are_read_as_words(saved):
     loaded = Codec.from_json(json.loads(json.dumps(old.to_json())))
     assert loaded.left_out == {"date": "ignored", "y": "unused target", "z": "empty"}
     assert read_series(path, codec=loaded).future(2) == ["4", "5"]
+
+
+@pytest.mark.parametrize(
+    ("name", "following", "gaps"),
+    [
+        ("newest-first", "2023-07-20", 0),
+        ("holidays", "2024-01-01", 8),
+        ("blank", "2022-10-30", 3),
+        ("jitter", "2023-03-01 04:00:00", 0),
+        ("clock", "2023-11-03 00:00", 0),
+        ("date-and-time", "2023-03-11 00:00", 0),
+        ("two-digit-years", "1980-01", 0),
+        ("offsets", "2023-11-03 00:00+01:00", 0),
+    ],
+)
+def test_real_files_get_one_row_for_each_step(name, following, gaps):
+    series = read_series(Path(__file__).parent / f"cases/series/{name}.csv")
+    assert (series.future(1), np.isnan(series.values).sum()) == ([following], gaps)
+    assert len(series.names) == 1 and any("gaps" in note for note in series.notes) == bool(gaps)
+
+
+@pytest.mark.parametrize(
+    ("text", "following"),
+    [
+        ("year,month,y\n2023,11,1\n2023,12,4\n2024,1,2\n", "2024-02"),
+        ("Month,Year,y\nNov,2023,1\nDecember,2023,4\nJAN,2024,2\n", "2024-02"),
+        ("year,quarter,y\n2023,Q3,1\n2023,Q4,4\n2024,Q1,2\n", "2024-04"),
+        ("year,month,day,hour,y\n2024,2,28,22,1\n2024,2,28,23,4\n", "2024-02-29 00:00"),
+        ("date;time;y\n28.02.2024;11:30 PM;1,5\n29.02.2024;12:00 AM;4\n", "2024-02-29 00:30"),
+        ("date,y\n2024-01-01,1\n2024-01-02,4\n2024-01-02,4\n2024-01-03,2\n", "2024-01-04"),
+    ],
+)
+def test_a_date_may_come_in_parts_or_twice(saved, text, following):
+    series = read_series(saved(text))
+    assert (series.names, series.future(1)) == (("y",), [following])
+
+
+def test_a_day_that_is_always_closed_is_no_gap():
+    days = pd.bdate_range("2024-01-01", "2024-02-10", freq="C", weekmask="1111110")
+    series = read_series(pd.DataFrame({"y": np.sin(range(len(days)))}, days))
+    assert series.future(1) == ["2024-02-12"] and not series.notes
+
+
+def test_ignoring_dates_that_fall_does_not_turn_a_series_round(saved):
+    series = read_series(saved(table("2024-09|2024-02|2024-01")), ReadOptions(ignore="date"))
+    assert series.values[:, 0].tolist() == [2.5, 1.5, 0.5]
+
+
+def test_several_series_are_named_as_the_cause_and_kept_apart(saved):
+    path = saved(
+        "shop,date,y\n01,2024-01,1\n1,2024-01,7\n01,2024-02,2\n1,2024-02,9\n01,2024-03,4\n"
+    )
+    with pytest.raises(DataError, match="series='shop'"):
+        read_series(path)
+    series = read_series(path, ReadOptions(series="shop"))
+    assert [series.select(label).values[:, 0].tolist() for label in ("01", "1")] == [
+        [1, 2, 4],
+        [7, 9],
+    ]

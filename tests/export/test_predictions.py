@@ -110,9 +110,9 @@ def test_an_autoencoder_gives_back_columns(run_exported, awkward):
 @pytest.mark.parametrize("slope", [0, 0.2])
 def test_a_series_model_gives_the_next_row(request, design, runner, slope):
     time = np.arange(50)[:, None]
-    series = 300 + slope * time + 2 * np.sin(time * [1, 2]) + 0.1 * normal(50, 2)
+    series = 300 + slope * time + 2 * np.sin(time * np.pi / [2, 1.5]) + 0.1 * normal(50, 2)
     model = accel.fit(series, model=design, window=4, hidden=(5,), epochs=3, members=2).model
-    assert (len(model.trend) > 3) == bool(slope)
+    model.shares[0] = 0.4, 0.3, 0.2, 0.1
     windows = np.stack([series[start : start + 4] for start in range(46)])
     found = request.getfixturevalue(f"run_{runner}")(model, windows).prediction[:, 0]
     same(found - 300, model.predict(series)[4:] - 300, CLOSE)
@@ -267,3 +267,13 @@ def test_float32_is_refused_for_each_column_that_it_cannot_hold(awkward, tmp_pat
     model = accel.fit(awkward.frame, normal(60), hidden=(2,), epochs=1).model
     with pytest.raises(AccelError, match=r"scaling of [^,]*huge[^,]*; .*float64"):
         export(model, tmp_path / "model.c", "c", precision="float32")
+
+
+def test_a_series_with_logarithms_and_a_calendar_takes_the_step_s_number(run_exported):
+    time = np.arange(150)
+    values = np.exp(0.02 * time + 0.5 * np.sin(time * np.pi / 6) + 0.03 * normal(150))
+    frame = pd.DataFrame({"y": values}, pd.date_range("2001-05", periods=150, freq="MS"))
+    model = accel.fit(frame[:120], model="mlp", window=5, members=2, epochs=3).model
+    assert model.scaling.floors.all() and len(model.baselines.calendar)
+    inputs = [[*values[step - 5 : step], step] for step in range(5, 150)]
+    same(run_exported(model, inputs).prediction[:, 0], model.predict(frame)[5:], CLOSE)

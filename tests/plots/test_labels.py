@@ -2,21 +2,31 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+import accel
 from accel.data import Codec, Dataset
 from accel.plots.evaluation import plot_evaluation
 from accel.plots.importance import plot_importance
 from accel.plots.pictures import plot_columns, plot_images, plot_reconstructions
 from accel.plots.search import plot_search
-from accel.plots.series import plot_series
+from accel.plots.series import plot_forecasts, plot_predictions
 
 X = np.random.default_rng(0).random((8, 4))
-TIMES = np.arange(8)
 
 
 def evaluation(path, y):
     dataset = Dataset.from_arrays(X, y)
     rows = (codec := Codec.fit(dataset)).encode(dataset)
     plot_evaluation(path, codec, rows, rows.y[::-1])
+
+
+def forecaster():
+    model = accel.fit(X, model="mlp", window=2, target=[1, 2], epochs=1).model
+    return model, model.as_series(X)
+
+
+def forecast(path):
+    model, series = forecaster()
+    plot_forecasts(path, model, series.parts, [model.forecast_interval(series, 3)], 0.95)
 
 
 PLOTS = {
@@ -27,7 +37,8 @@ PLOTS = {
     "reconstructions": lambda path: plot_reconstructions(path, {"in": X, "out": X / 2}, X[:, 0]),
     "importance": lambda path: plot_importance(path, [{"input": "a", "loss": 1, "deviation": 0.1}]),
     "search": lambda path: plot_search(path, X[:, 0], X[:, :3], 2.0),
-    "series": lambda path: plot_series(path, ["a", "b"], (TIMES, X), (TIMES + 8, X)),
+    "series": lambda path: plot_predictions(path, *forecaster()),
+    "forecast": forecast,
 }
 
 

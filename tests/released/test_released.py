@@ -38,6 +38,28 @@ def test_a_model_gives_what_it_gave(accel_command, monkeypatch, folder, words):
     same_table(accel_command(*words[2:]).out, f"{words[0]}.expected.csv")
 
 
+def test_a_forecaster_keeps_its_forecast_and_gets_an_honest_band(accel_command):
+    out = accel_command(
+        "forecast", FIRST / "series.safetensors", FIRST / "series.csv", "--steps", 6
+    ).out
+    found, wanted = pd.read_csv(io.StringIO(out)), pd.read_csv(FIRST / "forecast.expected.csv")
+    assert list(found) == list(wanted) and found.iloc[:, -1].equals(wanted.iloc[:, -1])
+    same(found.iloc[:, 0], wanted.iloc[:, 0], 1e-6)
+    assert (found.iloc[:, 1] < wanted.iloc[:, 1]).all() and (
+        found.iloc[:, 2] > wanted.iloc[:, 2]
+    ).all()
+
+
+def test_a_forecaster_s_checkpoint_resumes_to_the_same_model(accel_command):
+    shutil.copy(FIRST / "series.checkpoint.safetensors", "c")
+    options = ["--window", 6, "--members", 2, "--epochs", 12, "--checkpoint", "c", "--resume"]
+    accel_command("train", FIRST / "trend.csv", *options, "--out", "m")
+    same_table(
+        accel_command("predict", "m", FIRST / "trend.csv").out,
+        FIRST / "resumed-series.expected.csv",
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "data", "options", "expected"),
     [

@@ -6,6 +6,7 @@ forecasts from origins within it. The folds' nets train as the members of one po
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,12 @@ MIN_TRAINING_ROWS, MAX_TRAINING_ROWS = 4, 20_000
 MIN_STEPS, MAX_STEPS = 24, 400
 FOLD_FORECASTS = 8000
 """Origins x steps."""
-PRIOR = np.array([0.1, 0.1, 0.7, 0.1])
+PRIOR = np.array([0.2, 0.1, 0.6, 0.1])
 """The shares of `PREDICTORS` before any evidence. Smoothing is the safest on a short series."""
-EVIDENCE = 0.25
+UNTESTED_SHARES = np.array([[0.2, 0.1, 0.7, 0]])
+EVIDENCE, EVIDENCE_POWER = 0.5, 0.7
+"""A share falls as a power of the squared error, which grows thus with the rows that show it."""
+MIN_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,6 @@ class _Fold:
     predictors: list[Linear]
     rows: Rows
     origins: dict[int, np.ndarray]
-
-
-def prior_shares(model: SeriesModel) -> np.ndarray:
-    """[PREDICTORS]. A naive forecast from beyond the window cannot be a part of the model."""
-    shares = PRIOR * [1, 1, 1, model.baselines.season <= model.window]
-    return shares / shares.sum()
 
 
 def _fold(
@@ -131,16 +129,11 @@ def _shares(errors: np.ndarray, prior: np.ndarray, rows: int) -> np.ndarray:
     squares = mean_squares(errors, (1, 3)).T + 1e-12
     relative = np.nan_to_num(squares / squares.min(axis=1, keepdims=True), nan=1)
     losses = np.log(relative.cumsum(axis=0))
-    strength = EVIDENCE * np.sqrt(rows * independent_errors(rows, len(losses)))[:, None] ** STRENGTH
-    shares = prior * np.exp(
-        -strength * (losses - losses[:, prior > 0].min(axis=1, keepdims=True)).clip(0)
-    )
-    shares /= shares.sum(axis=1, keepdims=True)
-    shares[shares < 0.02] = 0
+    excess = np.maximum(losses - losses[:, prior > 0].min(axis=1, keepdims=True), 0)
+    counts = np.sqrt(rows * independent_errors(rows, len(losses)))
+    shares = prior * np.exp(-EVIDENCE * counts[:, None] ** EVIDENCE_POWER * excess)
+    shares[shares < MIN_SHARE * shares.sum(axis=1, keepdims=True)] = 0
     return shares / shares.sum(axis=1, keepdims=True)
-
-
-STRENGTH = 0.7
 
 
 def backtest(
@@ -157,10 +150,7 @@ def backtest(
         return None
     steps = min(max(MIN_STEPS, 2 * model.baselines.season), MAX_STEPS, span * 2 // 3)
     edges = np.linspace(span + 1, 1, FOLDS + 1).round().astype(int).tolist()
-    folds = [
-        _fold(model, structure, series, range(b, a), steps)
-        for a, b in zip(edges, edges[1:], strict=False)
-    ]
+    folds = [_fold(model, structure, series, range(b, a), steps) for a, b in pairwise(edges)]
     try:
         nets: Sequence[Model | None] = _train_nets(
             model, folds, _recipe(recipe, folds, series, model.window), hooks
@@ -172,17 +162,18 @@ def backtest(
     paths = np.hstack(
         [_forecasts(model, n, fold, series, steps) for n, fold in zip(nets, folds, strict=True)]
     )
-    owners = [series[place] for fold in folds for place, own in fold.origins.items() for _ in own]
-    noises = {id(one): model.noise(one) for one in {id(one): one for one in owners}.values()}
-    errors = (paths[:-1] - paths[-1]) / np.array([noises[id(one)] for one in owners])[:, None]
+    owners = [place for fold in folds for place, own in fold.origins.items() for _ in own]
+    noises = {place: model.noise(series[place]) for place in set(owners)}
+    errors = (paths[:-1] - paths[-1]) / np.array([noises[place] for place in owners])[:, None]
     if np.isnan(mean_squares(errors[0, :, 0], 0)[model.shown]).any():
         return None
-    prior = prior_shares(model) * [nets[0] is not None, 1, 1, 1]
+    # A naive forecast from beyond the window cannot be a part of the model.
+    prior = PRIOR * [nets[0] is not None, 1, 1, model.baselines.season <= model.window]
     model.shares = _shares((errors / model.changes)[..., model.shown], prior, rows)
     growth = model.blended_linear().error_growth(steps, model.changes)
     model.band = Band.of(np.einsum("sp,posc->osc", model.shares, errors), growth, rows)
     blend = np.einsum("sp,posc->osc", model.shares, paths[:-1])
-    return _comparison(model, np.insert(paths, -1, blend, axis=0), owners)
+    return _comparison(model, np.insert(paths, -1, blend, axis=0), [series[p] for p in owners])
 
 
 def _recipe(recipe: Recipe, folds: list[_Fold], series: Sequence[Scaled], window: int) -> Recipe:

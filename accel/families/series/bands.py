@@ -13,6 +13,8 @@ PRIOR_ERRORS = 3
 """The growth that the linear model expects counts as this many independent errors."""
 SHARES = np.linspace(0, 0.98, 50)
 CAUTION = 1.5
+RECENCY = 8
+"""The latest error counts so many times the first, whose model had far fewer rows to learn from."""
 
 
 def check_level(level: float) -> None:
@@ -49,8 +51,10 @@ class Band:
 
     @classmethod
     def of(cls, errors: np.ndarray, growth: np.ndarray, rows: int) -> "Band":
-        """errors: [origins, steps, columns], NaN where nothing was observed."""
-        ratios = np.sqrt(mean_squares(errors, 0)) / growth
+        """errors: [origins, steps, columns], oldest first, and NaN where nothing was observed."""
+        recency = RECENCY ** np.linspace(-1, 0, len(errors))
+        squares = np.ma.average(np.ma.masked_invalid(errors**2), 0, recency).filled(np.nan)
+        ratios = np.sqrt(squares) / growth
         counts = independent_errors(rows, len(ratios))[:, None] * np.isfinite(ratios)
         logs = np.log(np.nan_to_num(ratios) + 1e-12)
         # Few errors at a long range are independent, so each step leans on those before it.

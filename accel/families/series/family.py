@@ -17,7 +17,7 @@ from accel.families.family import Family
 from accel.families.problem import Problem, Sources, report_reading
 from accel.families.recurrent import CELLS, recurrent_recipe, stack
 from accel.families.series import windows
-from accel.families.series.backtest import backtest, prior_shares
+from accel.families.series.backtest import UNTESTED_SHARES, backtest
 from accel.families.series.baselines import Structure
 from accel.families.series.model import SeriesModel
 from accel.files import is_path
@@ -31,8 +31,8 @@ from accel.training.recipe import DEFAULT_BATCH, Recipe
 from accel.validation import check_float, check_int, check_sizes
 
 WANTED_STEPS = 600
-DECAY_ROWS = 1.0
-"""Divided by the rows, the weight decay. It holds the nets of a short series near the linear part."""
+DECAY_ROWS, MAX_DECAY = 18, 0.03
+"""The weight decay is (this / the rows)², so a short series' nets stay near the linear part."""
 
 _log = logging.getLogger("accel")
 
@@ -192,7 +192,7 @@ class Forecaster(Family):
         return built
 
     def prepare(self, model: Model, problem: Problem, recipe: Recipe, hooks: Hooks) -> Recipe:
-        """The backtests come first, so that a checkpoint is a whole model. They get half the time."""
+        """The backtests come first, so that a checkpoint has them. They get half the time."""
         assert isinstance(problem, SeriesProblem) and isinstance(model, SeriesModel)
         if problem.structure is None:
             return recipe
@@ -218,7 +218,9 @@ def series_recipe(problem: SeriesProblem, recipe: Recipe) -> Recipe:
     if not recipe.rule.full_batch:
         recipe = recipe.with_defaults(batch=max(DEFAULT_BATCH, ceil_div(rows, WANTED_STEPS)))
     epochs = ceil_div(WANTED_STEPS, ceil_div(rows, recipe.batch or rows))
-    return recipe.with_defaults(epochs=epochs, weight_decay=max(1e-3, DECAY_ROWS / rows))
+    return recipe.with_defaults(
+        epochs=epochs, weight_decay=min((DECAY_ROWS / rows) ** 2, MAX_DECAY)
+    )
 
 
 def _new_model(net: Net, problem: SeriesProblem, settings: dict[str, Any]) -> SeriesModel:
@@ -242,5 +244,5 @@ def _new_model(net: Net, problem: SeriesProblem, settings: dict[str, Any]) -> Se
         **settings,
     )
     model.baselines = structure.fit(series, model.changes)
-    model.shares = prior_shares(model)[None]
+    model.shares = UNTESTED_SHARES.copy()
     return remembering(model, problem)

@@ -130,27 +130,31 @@ def examples(series: Sequence[Scaled], lags: int) -> tuple[np.ndarray, np.ndarra
 
 
 def nested_least_squares(
-    x: np.ndarray, y: np.ndarray, sizes: np.ndarray
+    x: np.ndarray, y: np.ndarray, sizes: np.ndarray, averaged: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column of `y` from the first columns of `x`, as many of `sizes` as the BIC chooses.
+
+    averaged: average the fits of all the sizes by their Akaike weights, which predicts better.
 
     Gives [1 + the most terms, columns], the bias first; and [columns], how far the criterion fell
     from that of the first size.
     """
     rows, means, bias = len(x), x.mean(axis=0), y.mean(axis=0)
     x, y = x - means, y - bias
-    gram, cross = x.T @ x, x.T @ y
-    gram += ROUNDING * max(rows, gram.max(initial=0)) * np.eye(len(means))
+    gram = x.T @ x
+    root = np.linalg.cholesky(gram + ROUNDING * max(rows, gram.max(initial=0)) * np.eye(len(gram)))
     # In an orthogonal basis each further term explains a part of its own.
-    parts = np.square(np.linalg.solve(np.linalg.cholesky(gram), cross))
-    explained = np.vstack([np.zeros(y.shape[1]), parts]).cumsum(axis=0)[sizes]
+    parts = np.linalg.solve(root, x.T @ y)
+    explained = np.vstack([np.zeros(y.shape[1]), parts**2]).cumsum(axis=0)[sizes]
     whole = np.square(y).sum(axis=0)
     left = np.maximum(whole - explained, ROUNDING * np.maximum(whole, 1))
-    criteria = rows * np.log(left) + np.log(rows) * sizes[:, None]
-    chosen = sizes[criteria.argmin(axis=0)]
-    weights = np.zeros((chosen.max(), y.shape[1]))
-    for column, count in enumerate(chosen):
-        weights[:count, column] = np.linalg.solve(gram[:count, :count], cross[:count, column])
+    penalty = 2 * rows / np.maximum(rows - sizes - 2, 0.1) if averaged else np.log(rows)
+    criteria = rows * np.log(left) + (penalty * sizes)[:, None]
+    chances = np.exp((criteria.min(axis=0) - criteria) / 2)
+    chances *= chances >= (0.01 if averaged else 1)
+    included = (sizes > np.arange(len(gram))[:, None]) @ chances / chances.sum(axis=0)
+    weights = np.linalg.solve(root.T, parts * included)[: included.any(axis=1).sum()]
+    weights *= included[: len(weights)] > 0
     table = np.vstack([bias - means[: len(weights)] @ weights, weights])
     return table, criteria[0] - criteria.min(axis=0)
 
@@ -164,7 +168,7 @@ def autoregression(series: Sequence[Scaled], window: int) -> np.ndarray:
         return np.zeros((1, columns))
     x = past[:, -2::-1][:, :lags].reshape(len(past), lags * columns)
     changes = past[:, -1] - past[:, -2]
-    table = nested_least_squares(x, changes, columns * np.arange(lags + 1))[0]
+    table = nested_least_squares(x, changes, columns * np.arange(lags + 1), averaged=True)[0]
     if len(weights := table[1:]):  # a root outside the unit circle would make forecasts explode
         levels = weights + np.eye(len(weights), columns)
         companion = np.hstack([levels, np.eye(len(weights), len(weights) - columns)])

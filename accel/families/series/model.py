@@ -126,19 +126,9 @@ class SeriesModel(Model):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "trend" in state:  # format 1 pickled the attributes, which were these arguments
-            names = [
-                "window",
-                "shown",
-                "trend",
-                "marks",
-                "validation_marks",
-                "codec",
-                "weights",
-                "seed",
-            ]
-            given = {name: state[name] for name in names} | {"changes": state["changes"].tolist()}
-            model = SeriesModel(state["net"], state["loss"], members=state["restarts"], **given)
-            state = vars(model) | {"about": state["about"]}
+            given = state | {"members": state["restarts"], "changes": state["changes"].tolist()}
+            del given["restarts"], given["about"]
+            state = vars(SeriesModel(**given)) | {"about": state["about"]}
         super().__setstate__(state)
 
     @property

@@ -35,7 +35,7 @@ class Scaled:
         return self.first_step + np.arange(len(self))
 
     def truth_after(self, origins: np.ndarray, steps: int) -> np.ndarray:
-        """[origins, steps, columns]: the values from each origin on, NaN in gaps and past the end."""
+        """[origins, steps, columns]: from each origin on, with NaN in gaps and past the end."""
         places = origins[:, None] + np.arange(steps)
         inside = np.minimum(places, len(self) - 1)
         known = self.observed[inside] & (places == inside)[..., None]

@@ -21,6 +21,20 @@ A cycle that wanders, such as the sunspots', explains less, and fixed waves woul
 SEARCHED_STEPS = 100_000
 
 
+def _amplitudes(periods: np.ndarray, steps: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """[waves], by Cochrane and Orcutt's method, from the values before and at `steps`."""
+    waves, time = Waves(periods, np.zeros(0)), (steps - steps.mean()) / len(steps)
+    before, now = (
+        np.column_stack([np.ones(len(at)), time, waves.turns(at).conj().view(float)])
+        for at in (steps - 1, steps)
+    )
+    plain = np.linalg.lstsq(now, pairs[:, 1], rcond=1e-8)[0]
+    earlier, later = pairs[:, 0] - before @ plain, pairs[:, 1] - now @ plain
+    memory = np.clip(earlier @ later / (earlier @ earlier + 1e-12), 0, 0.98)
+    wanted = pairs[:, 1] - memory * pairs[:, 0]
+    return np.linalg.lstsq(now - memory * before, wanted, rcond=1e-8)[0][2:].copy().view(complex)
+
+
 def _fit_season(series: Sequence[Scaled], period: float) -> tuple[Waves, np.ndarray]:
     """The season's shape; and [columns], the evidence for it.
 
@@ -37,13 +51,10 @@ def _fit_season(series: Sequence[Scaled], period: float) -> tuple[Waves, np.ndar
     time, sizes = (steps - steps.mean()) / len(steps), 1 + lags + 2 * np.arange(count + 1)
     for column in range(columns):
         x = np.column_stack([time, past[:, -2::-1, column], sinusoids])
-        table, evidence[column : column + 1] = nested_least_squares(
-            x, past[:, -1, column, None], sizes
-        )
-        memory, found = table[2 : 2 + lags, 0], table[2 + lags :, 0].copy().view(complex)
-        # The latest values carry a part of each wave, which belongs to its amplitude.
-        carried = memory @ waves.turns(-np.arange(1, lags + 1))[:, : len(found)]
-        waves.amplitudes[: len(found), column] = found / (1 - carried)
+        table, gain = nested_least_squares(x, past[:, -1, column, None], sizes)
+        evidence[column], harmonics = gain[0], (len(table) - 2 - lags) // 2
+        periods = waves.periods[:harmonics]
+        waves.amplitudes[:harmonics, column] = _amplitudes(periods, steps, past[:, -2:, column])
     used = waves.amplitudes.any(axis=1)
     return Waves(waves.periods[used], waves.amplitudes[used]), evidence
 
@@ -60,10 +71,19 @@ def _suspected_periods(values: np.ndarray) -> list[float]:
     spectrum = np.abs(np.fft.rfft(values, size))
     spectrum[: size // longest] = 0
     peak = size / max(int(spectrum.argmax()), size // longest)
+    # With few rounds the trend shifts the peak, so look around it with both fitted together.
+    steps = np.arange(len(values))[:: max(1, int(peak / 20))]
+
+    def misfit(period: float) -> float:
+        angles = 2 * np.pi * steps / period
+        x = np.column_stack([np.ones(len(steps)), steps, np.sin(angles), np.cos(angles)])
+        return float(np.var(values[steps] - x @ np.linalg.lstsq(x, values[steps])[0]))
+
+    peak = max(min(1 / (1 / peak + np.linspace(-0.1, 0.1, 41) / len(values)), key=misfit), 2.0)
     changes = np.diff(values)
     likeness = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * len(changes))) ** 2)[2 : longest + 1]
     lags = 2 + np.argsort(-likeness)[:4]
-    return sorted({peak, float(round(peak)), *lags.astype(float).tolist()})
+    return sorted({float(peak), float(round(peak)), *lags.astype(float).tolist()})
 
 
 @dataclass(frozen=True)
@@ -87,7 +107,7 @@ class Seasons:
             waves, gains = _fit_season(series, period)
             left = _detrended(waves.removed_from(longest).values[:, column]).var()
             is_steady = period <= window or left < (1 - MIN_LONG_SHARE) * _detrended(values).var()
-            gain = gains[column] - (0 if period.is_integer() else SEARCH_EVIDENCE)
+            gain = gains[column] - (0 if period.is_integer() else np.log(len(values)))
             if is_steady and gain > max([SEARCH_EVIDENCE, *evidence.values()]):
                 evidence = {period: gain}
         return cls(tuple(sorted(evidence, key=lambda period: -evidence[period])))
@@ -106,8 +126,16 @@ class Seasons:
 
 def best_phase(series: Scaled, calendar: Waves) -> int:
     """For rows without dates, the first step that makes the calendar fit them best."""
-    recent = series.values[-SEARCHED_STEPS:].astype(np.float64)
-    turns = calendar.turns(np.arange(len(series) - len(recent), len(series)))
-    overlap = (calendar.amplitudes * (turns.T @ (recent - recent.mean(axis=0)))).sum(axis=1)
-    shifts = np.arange(round(calendar.periods.max()))
-    return int(Waves(calendar.periods, overlap[:, None]).at(shifts).argmax())
+    from scipy.signal import fftconvolve
+
+    period = round(calendar.periods.max())
+    recent = series.values[-2 * period :].astype(np.float64)
+    shape = calendar.at(len(series) - len(recent) + np.arange(period + len(recent) - 1))
+
+    def sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """[shifts, columns], over the rows that each shift covers."""
+        return fftconvolve(values, weights[::-1], "valid", axes=0)
+
+    ones = np.ones_like(recent)
+    squares = sums(shape**2, ones) - sums(shape, ones) ** 2 / len(recent)
+    return int((squares - 2 * sums(shape, recent - recent.mean(axis=0))).sum(axis=1).argmin())
