@@ -56,9 +56,10 @@ class _LeastSquares:
 
     def __init__(self, rows: Rows, dtype: type) -> None:
         assert rows.y is not None
-        self.x = np.vstack([rows.x.T, np.ones(len(rows))]).astype(dtype)
-        self.y, self.first = rows.y[:, 0].astype(dtype), (INPUTS + 1) * HIDDEN
-        self.transposed = np.ones((NET.size, len(rows)), dtype)
+        self.x: np.ndarray = np.vstack([rows.x.T, np.ones(len(rows))]).astype(dtype)
+        self.y: np.ndarray = rows.y[:, 0].astype(dtype)
+        self.first = (INPUTS + 1) * HIDDEN
+        self.transposed: np.ndarray = np.ones((NET.size, len(rows)), dtype)
 
     def residuals(self, weights: np.ndarray) -> np.ndarray:
         self.hidden = np.tanh(weights[: self.first].reshape(-1, HIDDEN).T @ self.x)

@@ -14,12 +14,13 @@ EXAMPLES = (
     "digits --validation 0.2 --plot run.png",
     "houses.csv --target price --ignore id --folds 5",
     "mnist --model cnn --epochs 20 --out digits.safetensors",
+    "photos/ --model resnet --flip --image-size 64",
     "photos/ --init digits.safetensors --freeze 'conv*'",
     "sales.csv --window auto --series shop",
 )
 MODELS = (
-    "tabular, mlp, perceptron, lenet, cnn, rbf, autoencoder, belief, lstm, gru, cwrnn "
-    "or a TOML file"
+    "tabular, mlp, perceptron, lenet, cnn, resnet, rbf, autoencoder, belief, lstm, gru, "
+    "cwrnn or a TOML file"
 )
 ACTIVATIONS = (
     "relu, leaky_relu, silu, softplus, tanh, scaled_tanh, softsign, sigmoid, bipolar_sigmoid, "
@@ -61,6 +62,7 @@ def _add_model(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--loss", metavar="NAME", help="ce (cross-entropy), bce, nll, mse, mae or huber"),
         add("--dropout", type=float, metavar="SHARE", help="after each hidden dense layer"),
         add("--shift", type=int, metavar="PIXELS", help="move each image at random, by up to this"),
+        add("--flip", **family_options.FLAG, help="mirror half of the images at random"),
         add(
             "--window",
             type=window,
@@ -75,7 +77,7 @@ def _add_stopping(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     add = parser.add_argument_group("when to stop").add_argument
     patience = "after so many without a better validation loss; by default 10%% is held out for it"
     return [
-        add("--epochs", type=int, metavar="N", help="by default about 3,000 steps, and at least 5"),
+        add("--epochs", type=int, metavar="N", help="by default up to 3,000 steps, by their cost"),
         add("--patience", type=int, metavar="EPOCHS", help=patience),
         add("--time", type=float, metavar="SECONDS", help="of training, at most"),
     ]
@@ -90,6 +92,9 @@ def _add_recipe(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--schedule", metavar="NAME", help="one-cycle (the default) or constant"),
         add("--batch", type=batch, metavar="N", help="rows a step, from 1 to `all`; default 100"),
         add("--weight-decay", type=float, metavar="X", help="the L2 penalty"),
+        add(
+            "--label-smoothing", type=float, metavar="SHARE", help="of each class target, to spread"
+        ),
         add("--clip", type=float, metavar="X", help="the longest gradient; 0 for no limit"),
         add("--truncate", type=int, metavar="N", help="how far back in time a gradient goes"),
     ]

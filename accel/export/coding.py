@@ -169,7 +169,7 @@ def _series(model: SeriesModel) -> Coding:
         raise AccelError("a model of several series scales each in its own way; export one of one")
     columns, (offsets, scales) = model.codec.columns, model.scaling.moments[""]
     features, linear = _series_features(model, offsets, scales), model.blended_linear()
-    weights = np.zeros((model.window, len(columns), len(columns)))
+    weights: np.ndarray = np.zeros((model.window, len(columns), len(columns)))
     weights[: len(linear.own)] = linear.own[:, :, None] * np.eye(len(columns))
     weights.reshape(-1, len(columns))[: len(linear.cross)] += linear.cross
     weights[0] += np.diag(1 / model.changes.astype(float))

@@ -13,7 +13,7 @@ from accel.families.belief.family import Belief
 from accel.families.belief.pretrained import Pretrained, load_stack
 from accel.families.described import Described, OwnNet
 from accel.families.family import Family
-from accel.families.feedforward import Cnn, LeNet, Mlp
+from accel.families.feedforward import Cnn, LeNet, Mlp, ResNet
 from accel.families.fine_tuning import FineTuned
 from accel.families.loading import load
 from accel.families.perceptron import Perceptron
@@ -34,6 +34,7 @@ FAMILIES: dict[str, type[Family]] = {
     "perceptron": Perceptron,
     "lenet": LeNet,
     "cnn": Cnn,
+    "resnet": ResNet,
     "rbf": RbfNet,
     "autoencoder": Autoencoder,
     "belief": Belief,
@@ -111,8 +112,8 @@ def _file_options(name: str) -> dict[str, Any]:
     table = read_toml(name).get("train", {}) if name.lower().endswith(".toml") else {}
     if not isinstance(table, dict) or any(isinstance(v, dict | list) for v in table.values()):
         raise AccelError(f"{name}: [train] must give one value for each option")
-    if stray := table.keys() - RECIPE_FIELDS - {"shift"}:
-        raise unknown(f"option in {name}", min(stray), [*sorted(RECIPE_FIELDS), "shift"])
+    if stray := table.keys() - RECIPE_FIELDS - {"shift", "flip"}:
+        raise unknown(f"option in {name}", min(stray), [*sorted(RECIPE_FIELDS), "shift", "flip"])
     return table
 
 

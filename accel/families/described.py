@@ -9,11 +9,12 @@ import numpy as np
 from accel.data import Codec
 from accel.errors import AccelError, setting
 from accel.families.family import Family, require_targets
-from accel.families.feedforward import shifting
+from accel.families.feedforward import augmenting
 from accel.families.problem import Problem, Sources
 from accel.files import PathLike
 from accel.graph.net import INPUT, Net, Node
 from accel.graph.serialisation import read_net, read_toml
+from accel.layers import RandomFlip
 from accel.layers.layer import Shape, shape_text
 from accel.models.model import Model
 from accel.ops.costs import Loss
@@ -73,6 +74,7 @@ class OwnNet(Family):
     net: Net
     loss: Loss | None = None
     shift: int | None = None
+    flip: bool = False
 
     def load(self, sources: Sources, seed: int) -> Problem:
         return _fitting_inputs(super().load(sources, seed), self.net.input_shape)
@@ -92,8 +94,9 @@ class OwnNet(Family):
                 f"layer {net.output!r} gives {shape_text(net.output_shape)}{steps}, and the "
                 f"targets take {codec.outputs}: one output for each class or number"
             )
-        for layer in shifting(codec, self.shift):
-            net = preceded(net, Node("shifted", layer))
+        for layer in augmenting(codec, self.shift, self.flip):
+            name = "flipped" if isinstance(layer, RandomFlip) else "shifted"
+            net = preceded(net, Node(name, layer))
         return Model(net, self.loss, codec=codec, **model)
 
 
@@ -104,6 +107,7 @@ class Described(Family):
     path: PathLike
     loss: Loss | None = None
     shift: int | None = None
+    flip: bool = False
 
     def load(self, sources: Sources, seed: int) -> Problem:
         return _fitting_inputs(super().load(sources, seed), read_toml(self.path).get("input"))
@@ -112,7 +116,7 @@ class Described(Family):
         codec, described = problem.codec, read_toml(self.path)
         shape = line_by_line(codec) if described.get("sequence") is True else codec.input_shape
         net = net_from_file(self.path, described, shape)
-        family = OwnNet(net, self.loss or described.get("loss"), self.shift)
+        family = OwnNet(net, self.loss or described.get("loss"), self.shift, self.flip)
         try:
             return family.build(problem, **model)
         except AccelError as error:

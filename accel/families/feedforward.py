@@ -10,7 +10,18 @@ from accel.errors import DataError, setting
 from accel.families.family import Family, output_layers
 from accel.families.problem import Problem
 from accel.graph.net import Net
-from accel.layers import BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, RandomShift
+from accel.layers import (
+    BatchNorm,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalAveragePool,
+    Layer,
+    MaxPool,
+    RandomFlip,
+    RandomShift,
+    Residual,
+)
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.ops.functions import Activation
@@ -18,6 +29,8 @@ from accel.training.recipe import Recipe
 from accel.validation import check_sizes
 
 LONG_EPOCHS = 8
+RESNET_WORK, MAX_RESNET_EPOCHS = 1e13, 40
+"""The forward multiply-adds of a default run: some minutes of two cores."""
 TABLE_DECAY = 0.3
 """Divided by the rows, the weight decay that keeps a net from learning a small table by heart."""
 
@@ -27,11 +40,14 @@ def table_decay(problem: Problem) -> float:
     return 0.0 if problem.codec.image_shape else min(TABLE_DECAY / len(problem.train), 1e-3)
 
 
-def shifting(codec: Codec, pixels: int | None) -> list[Layer]:
-    """The layer for `shift`, if any."""
-    if pixels and not codec.image_shape:
-        raise DataError(f"{setting('shift')} moves images, and this data is a table")
-    return [RandomShift(pixels)] if pixels else []
+def augmenting(codec: Codec, shift: int | None, flip: bool = False) -> list[Layer]:
+    """The layers for `flip` and `shift`, if any."""
+    if (shift or flip) and not codec.image_shape:
+        raise DataError(
+            f"{setting('shift' if shift else 'flip')} is for images, and this is a table"
+        )
+    layers: list[Layer] = [RandomFlip()] if flip else []
+    return [*layers, RandomShift(shift)] if shift else layers
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class _Feedforward(Family):
     loss: Loss | None = None
     dropout: float | None = None
     shift: int | None = None
+    flip: bool = False
 
     @abstractmethod
     def body(self, codec: Codec) -> list[Layer]:
@@ -56,7 +73,7 @@ class _Feedforward(Family):
     def build(self, problem: Problem, **model: Any) -> Model:
         codec = problem.codec
         last, loss = output_layers(codec, self.loss, self.output)
-        layers = [*shifting(codec, self.shift), *self.body(codec), *last]
+        layers = [*augmenting(codec, self.shift, self.flip), *self.body(codec), *last]
         return Model(Net(codec.input_shape, layers), loss, codec=codec, **model)
 
 
@@ -121,7 +138,7 @@ class Cnn(_Feedforward):
 
     def body(self, codec: Codec) -> list[Layer]:
         side = _sides(codec, "cnn")
-        layers = shifting(codec, side // 14 if self._is_long and self.shift is None else 0)
+        layers = augmenting(codec, side // 14 if self._is_long and self.shift is None else 0)
         dropout = 0.3 if self._is_long and self.dropout is None else self.dropout
         for maps in (16, 32):
             # Pooling first leaves a quarter of the values to normalise.
@@ -131,3 +148,44 @@ class Cnn(_Feedforward):
             layers += [Dense(size, bias=False), BatchNorm(self.activation)]
             layers += [Dropout(dropout)] if dropout else []
         return layers
+
+
+@dataclass(frozen=True)
+class ResNet(_Feedforward):
+    """A small residual net. `hidden` gives the maps of its stages, each at half the size before.
+
+    An image of over 40 pixels is first halved by narrow convolutions until it is that small.
+    """
+
+    hidden: Sequence[int] = (32, 64, 128)
+
+    def _halving(self, maps: int, side: int) -> list[Layer]:
+        # Pooling first leaves a quarter of the values to normalise.
+        pooling: list[Layer] = [MaxPool(2)] if side >= 4 else []
+        return [Conv(maps, 3, padding=1, bias=False), *pooling, BatchNorm(self.activation)]
+
+    def body(self, codec: Codec) -> list[Layer]:
+        side, widths = _sides(codec, "resnet"), check_sizes(self.hidden)
+        if not widths:
+            raise DataError(f"{setting('hidden')} gives the maps of each stage; give one or more")
+        layers = augmenting(codec, side // 28 if self.shift is None else 0)
+        while side > 40:
+            layers += self._halving(max(widths[0] // (4 if side > 80 else 2), 1), side)
+            side //= 2
+        for maps in widths[:-1]:
+            layers += [*self._halving(maps, side), Residual(maps, activation=self.activation)]
+            side //= 2
+        layers += [*self._halving(widths[-1], side), GlobalAveragePool()]
+        return [*layers, Dropout(self.dropout)] if self.dropout else layers
+
+    def recipe(self, problem: Problem, recipe: Recipe) -> Recipe:
+        codec, rows = problem.codec, len(problem.train)
+        work = rows * Net(codec.input_shape, self.body(codec)).multiplications()
+        epochs = min(max(round(RESNET_WORK / work), 3), MAX_RESNET_EPOCHS)
+        if any(target.kind == "class" for target in codec.targets):
+            recipe = recipe.with_defaults(label_smoothing=0.1)
+        if not recipe.optimizer:
+            recipe = recipe.with_default_rate(0.01).with_defaults(
+                optimizer="adamw", weight_decay=0.1
+            )
+        return recipe if recipe.rule.full_batch else recipe.with_defaults(epochs=epochs, batch=64)

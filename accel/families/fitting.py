@@ -220,14 +220,15 @@ def fit(
         weight: each row's weight, or the name of the column that holds it.
         class_weight: "balanced", or {label: weight}.
         target, ignore, categorical, task, header, separator, decimal, day_first, sheet,
-            encoding: how a table is read; see `ReadOptions`, which `reading` takes whole.
+            encoding, image_size: how data is read; see `ReadOptions`, which `reading` takes whole.
 
     The model:
-        model: "tabular", "mlp", "perceptron", "lenet", "cnn", "rbf", "autoencoder", "belief",
-            "lstm", "gru", "cwrnn", a TOML file, or a `Net` of your own. A table gets "tabular",
-            unless an option describes a net or its training; all else gets "mlp".
-        hidden, activation, output, loss, dropout, shift: the sizes of the hidden layers, their
-            function, the outputs' function, the loss, dropout, and random shifts of images.
+        model: "tabular", "mlp", "perceptron", "lenet", "cnn", "resnet", "rbf", "autoencoder",
+            "belief", "lstm", "gru", "cwrnn", a TOML file, or a `Net` of your own. A table gets
+            "tabular", unless an option describes a net or its training; all else gets "mlp".
+        hidden, activation, output, loss, dropout: the sizes of the hidden layers, their function,
+            the outputs' function, the loss, and dropout.
+        shift, flip: move and mirror images at random.
         preset: "nunn", the classic sigmoid net and its recipe.
         window: read a table as a time series, this many rows at a time, or "auto".
         series: the column that tells several time series apart.
@@ -238,7 +239,7 @@ def fit(
 
     Training (see `Recipe`):
         optimizer, lr, momentum, schedule, batch, epochs, weight_decay, clip, truncate, shuffle,
-            seed: how each step is taken.
+            label_smoothing, seed: how each step is taken.
         patience, time: stop after so many epochs without progress, or after so many seconds.
             Without `validation`, patience holds out a tenth of the rows.
         hooks: a function to call after each epoch, `Hooks`, or one or more `Callback`s.

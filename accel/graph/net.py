@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from accel.errors import AccelError
+from accel.layers.blocks import SOURCE, Block
 from accel.layers.layer import Layer, Parameter, Shape, shape_text
 from accel.ops.costs import Head
 from accel.randomness import uniform
@@ -71,6 +72,8 @@ def _named(layers: Sequence[Layer | Node]) -> dict[str, Node]:
     chosen_names = {item.name for item in layers if isinstance(item, Node)}
     counts: dict[str, int] = {}
     previous = INPUT
+    if not 0 < len(layers) <= MAX_NODES:
+        raise AccelError(f"a net needs from 1 to {MAX_NODES} layers")
     for item in layers:
         node = item if isinstance(item, Node) else Node("", item)
         if not isinstance(node.layer, Layer) or not isinstance(node.name, str):
@@ -104,19 +107,37 @@ class Net:
     ) -> None:
         sizes = input_shape if isinstance(input_shape, Sequence) else (input_shape,)
         self.input_shape: Shape = tuple(check_int("an input size", size) for size in sizes)
-        if not self.input_shape or not 0 < len(layers) <= MAX_NODES:
-            raise AccelError(f"a net needs an input shape and from 1 to {MAX_NODES} layers")
+        if not self.input_shape:
+            raise AccelError("a net needs an input shape")
         self.sequence = bool(sequence)
         self.nodes = _named(layers)
         self.output = next(reversed(self.nodes)) if output is None else output
+        self._connect()
+        if any(isinstance(node.layer, Block) for node in self.nodes.values()):
+            self.nodes = _named([part for n in self.nodes.values() for part in self._parts(n)])
+            self._connect()
+        self.slots = self._lay_out()
+        self.size = sum(slot.parameter.size for slot in self.slots.values())
+
+    def _connect(self) -> None:
         self._check_wiring()
         order = self._order()
         self.groups = self._groups(order)
         self.shapes: dict[str, Shape] = {INPUT: self.input_shape}
         self.timed = {INPUT: self.sequence}
         self._infer(order)
-        self.slots = self._lay_out()
-        self.size = sum(slot.parameter.size for slot in self.slots.values())
+
+    def _parts(self, node: Node) -> list[Node]:
+        """The nodes that a block stands for; any other node stands for itself."""
+        if not isinstance(node.layer, Block):
+            return [node]
+        parts = node.layer.parts(self.shapes[node.inputs[0]])
+        names = {name: f"{node.name}_{name}" for name, _, _ in parts}
+        names |= {SOURCE: node.inputs[0], parts[-1][0]: node.name}
+        return [
+            Node(names[name], layer, [names[source] for source in inputs], node.rate)
+            for name, layer, inputs in parts
+        ]
 
     def __repr__(self) -> str:
         rows = [("name", "kind", "output", "parameters")]

@@ -1,14 +1,15 @@
 """The layers that nets are made of."""
 
 from accel.layers.activations import Activation, Outputs, Softmax
+from accel.layers.blocks import Residual
 from accel.layers.conv import Conv, ConvTranspose
 from accel.layers.dense import Dense
 from accel.layers.layer import Layer
 from accel.layers.merges import Concatenate, Multiply, OneMinus, Select, Sum
-from accel.layers.moves import Pad, RandomShift
+from accel.layers.moves import Pad, RandomFlip, RandomShift
 from accel.layers.noise import Dropout, GaussianNoise
 from accel.layers.norm import BatchNorm
-from accel.layers.pool import AveragePool, MaxPool
+from accel.layers.pool import AveragePool, GlobalAveragePool, MaxPool
 from accel.layers.rbf import Rbf
 from accel.layers.recurrent import GRU, LSTM, Clockwork
 from accel.layers.shaping import Flatten, Reshape
@@ -30,6 +31,7 @@ __all__ = [
     "Dropout",
     "Flatten",
     "GaussianNoise",
+    "GlobalAveragePool",
     "Last",
     "Layer",
     "MaxPool",
@@ -38,9 +40,11 @@ __all__ = [
     "Outputs",
     "Pad",
     "PiecewiseLinear",
+    "RandomFlip",
     "RandomShift",
     "Rbf",
     "Reshape",
+    "Residual",
     "ScaledDense",
     "Select",
     "Softmax",

@@ -1,7 +1,7 @@
 """Layers that move maps about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accel.errors import AccelError
 from accel.layers.context import LayerContext
@@ -71,4 +71,25 @@ class RandomShift(Passing):
 
     def backward(self, context: LayerContext) -> list[Op]:
         forward = _move(context, most=self.pixels if context.training else 0)
+        return [forward.reversed(context.delta, *context.input_gradient())]
+
+
+@dataclass(frozen=True)
+class RandomFlip(Passing):
+    """In training, mirror half of the images left to right, chosen anew at each step."""
+
+    kind = "random_flip"
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        map_size(inputs[0])
+        return inputs[0]
+
+    def is_view(self, training: bool) -> bool:
+        return not training
+
+    def forward(self, context: LayerContext) -> list[Op]:
+        return [replace(_move(context), mirrors=context.training)]
+
+    def backward(self, context: LayerContext) -> list[Op]:
+        forward = replace(_move(context), mirrors=context.training)
         return [forward.reversed(context.delta, *context.input_gradient())]

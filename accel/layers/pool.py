@@ -1,5 +1,6 @@
 """Pooling."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,20 +14,9 @@ from accel.ops.window import Window
 
 @dataclass(frozen=True)
 class _Pooling(Layer):
-    size: Size = 2
-    stride: Size | None = None
-
-    def check(self) -> None:
-        stride = self.size if self.stride is None else self.stride
-        self.settle(size=kernel_pair("size", self.size), stride=pair("stride", stride))
-
+    @abstractmethod
     def window(self, shape: Shape) -> Window:
         """The geometry, for an input of this shape."""
-        kernel, stride = pair("size", self.size), pair("stride", self.stride or self.size)
-        return Window(map_size(shape), slid(shape, kernel, stride), kernel, stride)
-
-    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
-        return (inputs[0][0], *self.window(inputs[0]).small)
 
     def _pool(self, context: LayerContext) -> Pool:
         chosen = None
@@ -44,14 +34,45 @@ class _Pooling(Layer):
 
 
 @dataclass(frozen=True)
-class MaxPool(_Pooling):
+class _SlidingPool(_Pooling):
+    size: Size = 2
+    stride: Size | None = None
+
+    def check(self) -> None:
+        stride = self.size if self.stride is None else self.stride
+        self.settle(size=kernel_pair("size", self.size), stride=pair("stride", stride))
+
+    def window(self, shape: Shape) -> Window:
+        kernel, stride = pair("size", self.size), pair("stride", self.stride or self.size)
+        return Window(map_size(shape), slid(shape, kernel, stride), kernel, stride)
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        return (inputs[0][0], *self.window(inputs[0]).small)
+
+
+@dataclass(frozen=True)
+class MaxPool(_SlidingPool):
     """The largest value in each window of `size`. Windows lie `stride` apart, or side by side."""
 
     kind = "max_pool"
 
 
 @dataclass(frozen=True)
-class AveragePool(_Pooling):
+class AveragePool(_SlidingPool):
     """The mean of each window of `size`. Windows lie `stride` apart, or side by side."""
 
     kind = "average_pool"
+
+
+@dataclass(frozen=True)
+class GlobalAveragePool(_Pooling):
+    """The mean of each whole map, as one feature."""
+
+    kind = "global_average_pool"
+
+    def window(self, shape: Shape) -> Window:
+        return Window(map_size(shape), (1, 1), map_size(shape), map_size(shape))
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        map_size(inputs[0])
+        return inputs[0][:1]

@@ -47,7 +47,7 @@ class PiecewiseLinear(Layer):
     @cached_property
     def ramps(self) -> tuple[np.ndarray, np.ndarray]:
         """Each output's source [outputs], and its centre, slope, low and high [outputs, 4]."""
-        sources, table = [], []
+        sources, table = list[int](), []
         for source, knots in enumerate(self.knots):
             table.append((0.0, 1.0, -self.limit, self.limit))
             for place, (start, end) in enumerate(pairwise(knots)):

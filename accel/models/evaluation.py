@@ -24,9 +24,8 @@ def confusion(outputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive row outscores a negative one. A tie counts half."""
     negatives = np.sort(scores[~positive])
-    below = sum(
-        np.searchsorted(negatives, scores[positive], side).sum() for side in ("left", "right")
-    )  # type: ignore[call-overload]
+    below = np.searchsorted(negatives, scores[positive], "left").sum()
+    below += np.searchsorted(negatives, scores[positive], "right").sum()
     return float(below / 2 / len(negatives) / positive.sum())
 
 

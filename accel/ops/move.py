@@ -1,4 +1,4 @@
-"""Moving maps: padding, cropping and random shifts."""
+"""Moving maps: padding, cropping, and random shifts and flips."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,6 +18,7 @@ class Move(Op):
     """Put maps of `input_size` on zeros of `output_size`, down and right by `corner`.
 
     Each row moves by up to `most` more pixels each way, at random; `sign` -1 reverses that.
+    With `mirrors`, and no other move, half of the rows are mirrored left to right.
     """
 
     rng: RngKey
@@ -29,12 +30,15 @@ class Move(Op):
     most: int = 0
     sign: int = 1
     accumulate: bool = False
+    mirrors: bool = False
 
     def reversed(self, delta: Tensor, gradient: Tensor, accumulate: bool) -> "Move":
         """The move that carries a gradient back."""
         sizes = self.output_size, self.input_size
         back = Move(self.rng, delta, gradient, *sizes, (-self.corner[0], -self.corner[1]))
-        return replace(back, most=self.most, sign=-self.sign, accumulate=accumulate)
+        return replace(
+            back, most=self.most, sign=-self.sign, accumulate=accumulate, mirrors=self.mirrors
+        )
 
     def run(self) -> None:
         out, maps = as_maps(self.output, self.output_size), as_maps(self.input, self.input_size)
@@ -52,6 +56,8 @@ class Move(Op):
                     taking = (shifts == shift).astype(out.dtype)[:, None, None, None, None]
                     part = source[:, :, :, start - shift : stop - shift]
                     moved.swapaxes(3 + axis, 3)[:, :, :, start:stop] += part * taking
+        if self.mirrors:
+            moved = np.where((bits >> 31)[:, None, None, None, None], moved[..., ::-1, :], moved)
         out[...] = out + moved if self.accumulate else moved
 
     def launches(self, shape: KernelShape) -> list[Launch]:
@@ -70,6 +76,7 @@ class Move(Op):
             "left": self.corner[1],
             "most": self.most,
             "sign": self.sign,
+            "mirrors": self.mirrors,
             "accumulate": self.accumulate,
             "input": self.input,
             "output": output,

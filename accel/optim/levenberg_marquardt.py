@@ -50,7 +50,7 @@ class DampedStep(Op):
 
     def run(self) -> None:
         for member in np.flatnonzero(self.judge.arrays.status.data[:, Status.STATE] == RUNNING):
-            self._run_member(member)
+            self._run_member(int(member))
 
     def _next_damping(self, member: int) -> tuple[float, float]:
         trial, (damping, growth, expected) = (

@@ -15,7 +15,7 @@ import numpy as np
 
 from accel.errors import AccelError, setting
 from accel.files import PathLike, new_file
-from accel.models.file import ModelFile
+from accel.models.file import FORMAT, ModelFile
 from accel.models.model import Model
 
 STATE = "state/"
@@ -87,6 +87,7 @@ class Checkpoint:
         self.where, self.path, self._make_identity = where, Path(where.path), identity
         metadata = model.to_file().metadata
         self._design = {key: metadata[key] for key in ("net", "loss", "seed", "settings")}
+        self._model_class = type(model)
         self._may_replace, self._next_due = where.regular or where.resume, 0.0
 
     @cached_property
@@ -120,6 +121,9 @@ class Checkpoint:
             raise AccelError(
                 f"{self.path} is a model and not a checkpoint, so it cannot be resumed"
             )
+        if file.metadata["format"] < FORMAT:  # it may lack settings that have been added since
+            settings = self._model_class.from_file(file).settings()
+            before["settings"] = json.loads(json.dumps(settings))
         changed = [
             f"{key} (it was {before.get(key)})" if len(str(before.get(key))) < 40 else key
             for key, value in self._identity.items()

@@ -15,7 +15,9 @@ from accel.validation import check_float, check_int
 
 ALL_ROWS = 0
 DEFAULT_BATCH = 100
-DEFAULT_STEPS = 3000
+DEFAULT_STEPS, MIN_DEFAULT_STEPS = 3000, 60
+DEFAULT_WORK = 4e11
+"""The forward multiply-adds of a default run, which takes fewer steps if they are costly."""
 DEFAULT_FULL_BATCH_EPOCHS = 300
 
 
@@ -30,7 +32,7 @@ class Recipe:
     momentum: SGD's, or Adam's beta1.
     schedule: "one-cycle" or "constant".
     batch: the most rows in a step; 0 for all of them.
-    epochs: by default enough for about 3,000 steps, from 5 to 1,000.
+    epochs: by default enough for about 3,000 steps, or fewer for a costly net; from 5 to 1,000.
     weight_decay: adds weight_decay * w to the gradient of each weight, biases excepted; one
         value, or one for each member.
     clip: the longest gradient allowed; 0 for no limit.
@@ -40,6 +42,7 @@ class Recipe:
     patience: stop after this many epochs without a lower validation loss or, without validation
         rows, training loss.
     time: stop after this many seconds.
+    label_smoothing: the share of each class target to spread evenly over all the classes.
     """
 
     optimizer: str | Optimizer | None = None
@@ -55,6 +58,7 @@ class Recipe:
     seed: int = 0
     patience: int | None = None
     time: float | None = None
+    label_smoothing: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("lr", "weight_decay", "clip", "time"):
@@ -62,6 +66,7 @@ class Recipe:
             for value in () if values is None else np.ravel(values).tolist():
                 if check_float(setting(name), value, 0, 1e38) == 0 and name in ("lr", "time"):
                     raise AccelError(f"{setting(name)} must be above 0")
+        check_float(setting("label_smoothing"), self.label_smoothing or 0, 0, 1)
         minimums = {"batch": 0, "epochs": 1, "truncate": 0, "seed": 0, "patience": 1}
         for name, minimum in minimums.items():
             if getattr(self, name) is not None:
@@ -94,8 +99,8 @@ class Recipe:
         """The same with a rate that suits the default optimiser and schedule, if it has those."""
         return self if self.optimizer or self.schedule else self.with_defaults(lr=lr)
 
-    def settled(self, rows: int) -> "Recipe":
-        """The same with every default filled in, for this many rows."""
+    def settled(self, rows: int, row_work: int = 0) -> "Recipe":
+        """The same with every default filled in, for so many rows of so many multiply-adds."""
         rule = self.rule
         schedule = self.schedule or next(iter(rule.default_rates))
         default_batch = ALL_ROWS if rule.full_batch else DEFAULT_BATCH
@@ -105,7 +110,8 @@ class Recipe:
                 f"{type(rule).__name__} needs all the rows in each step; "
                 f"leave {setting('batch')} out"
             )
-        epochs = min(1000, max(5, ceil_div(DEFAULT_STEPS, ceil_div(rows, batch))))
+        steps = max(int(DEFAULT_WORK / max(batch * row_work, 1)), MIN_DEFAULT_STEPS)
+        epochs = min(1000, max(5, ceil_div(min(steps, DEFAULT_STEPS), ceil_div(rows, batch))))
         return replace(self, batch=batch).with_defaults(
             optimizer="adam",
             lr=rule.default_rates[schedule],
@@ -131,4 +137,6 @@ class Recipe:
         values |= {"clip": self.clip or 0.0}
         for left_out in ("momentum", "patience", "time"):
             del values[left_out]
+        if not self.label_smoothing:
+            del values["label_smoothing"]
         return {key: np.asarray(value).tolist() for key, value in values.items()} | asdict(rule)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
@@ -10,9 +11,11 @@ import numpy as np
 from accel.backends.device import Device
 from accel.backends.memory import Array, Memory, Tensor
 from accel.data import Rows
+from accel.errors import AccelError, setting
 from accel.graph.loader import BatchLoader, steps_of
 from accel.graph.plan import Plan
 from accel.models.model import Model
+from accel.ops.functions import SOFTMAX
 from accel.ops.operation import Op
 from accel.ops.output_layer import fuse_output_layer
 from accel.ops.reduce import ClipNorm, clear
@@ -51,6 +54,18 @@ def optimizer_step(plan: Plan, recipe: Recipe) -> tuple[Step, Array]:
     return step, settings
 
 
+def _smoothed(rows: Rows, model: Model, share: float) -> Rows:
+    """A softmax's targets move towards the uniform distribution, and a sigmoid's towards 1/2."""
+    heads = model.net.heads
+    classes = [{SOFTMAX: h.size // h.groups, "sigmoid": 2}.get(str(h.activation), 0) for h in heads]
+    if rows.y is None or not any(classes):
+        raise AccelError(f"{setting('label_smoothing')} is for classes")
+    counts = np.repeat(classes, [head.size for head in heads])
+    y = rows.y.reshape(*rows.y.shape[: 2 if model.net.timed[model.net.output] else 1], -1)
+    smooth = np.where(counts, y + share * (1 / np.maximum(counts, 1) - y), y)
+    return replace(rows, y=smooth.astype(np.float32))
+
+
 class Trainer:
     """Trains a copy of a model's weights on `device`. Nothing crosses to the host in an epoch.
 
@@ -67,8 +82,10 @@ class Trainer:
     ) -> None:
         started, rows = time.perf_counter(), model.plan_rows(rows)
         steps = steps_of(model.net, rows)
+        if recipe.label_smoothing:
+            rows = _smoothed(rows, model, recipe.label_smoothing)
         self.model, self.rows, self.device = model, rows, device
-        self.recipe = recipe = recipe.settled(len(rows))
+        self.recipe = recipe = recipe.settled(len(rows), steps * model.net.multiplications())
         assert recipe.epochs
         self.weights = Memory(device).array(model.members, model.net.size)
         self.plan = plan = Plan(

@@ -35,7 +35,7 @@ class TrialTrainer(Trainer):
                     f"{name} compares one step's loss with the next's, so it cannot train "
                     f"{node.name!r}, which is random; use {setting('optimizer', 'adam')}"
                 )
-        if np.size(recipe.lr) > 1:
+        if np.asarray(recipe.lr).size > 1:
             raise AccelError(f"{name} sets its own steps; give one {setting('lr')}")
         super().__init__(model, rows, replace(recipe, shuffle=False), device)
         status = starting_statuses(model.members)

@@ -178,12 +178,12 @@ def backtest(
 
 def _recipe(recipe: Recipe, folds: list[_Fold], series: Sequence[Scaled], window: int) -> Recipe:
     """As many steps as the model will take, each with a batch of rows for every fold."""
-    assert recipe.batch and recipe.epochs
     rows, total = sum(max(len(one) - window, 0) for one in series), sum(len(f.rows) for f in folds)
     first: Any = {n: float(np.ravel(getattr(recipe, n))[0]) for n in ("lr", "weight_decay")}
     recipe = replace(recipe, patience=None, **first)
     if recipe.rule.full_batch:
         return replace(recipe, batch=None)
+    assert recipe.batch and recipe.epochs
     batch = len(folds) * min(recipe.batch, 100)
     epochs = ceil_div(recipe.epochs * ceil_div(rows, recipe.batch), ceil_div(total, batch))
     return replace(recipe, batch=batch, epochs=epochs)

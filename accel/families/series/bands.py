@@ -53,7 +53,7 @@ class Band:
     def of(cls, errors: np.ndarray, growth: np.ndarray, rows: int) -> "Band":
         """errors: [origins, steps, columns], oldest first, and NaN where nothing was observed."""
         recency = RECENCY ** np.linspace(-1, 0, len(errors))
-        squares = np.ma.average(np.ma.masked_invalid(errors**2), 0, recency).filled(np.nan)
+        squares = np.ma.filled(np.ma.average(np.ma.masked_invalid(errors**2), 0, recency), np.nan)
         ratios = np.sqrt(squares) / growth
         counts = independent_errors(rows, len(ratios))[:, None] * np.isfinite(ratios)
         logs = np.log(np.nan_to_num(ratios) + 1e-12)

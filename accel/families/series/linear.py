@@ -119,7 +119,8 @@ class Linear:
 def examples(series: Sequence[Scaled], lags: int) -> tuple[np.ndarray, np.ndarray]:
     """Evenly spread windows [rows, lags + 1, columns] that end in an observed row, and its step."""
     stride = sum(map(len, series)) // MAX_ROWS + 1
-    found, steps = [np.zeros((0, lags + 1, series[0].values.shape[1]))], [np.zeros(0)]
+    found: list[np.ndarray] = [np.zeros((0, lags + 1, series[0].values.shape[1]))]
+    steps: list[np.ndarray] = [np.zeros(0)]
     for one in (one for one in series if len(one) > lags):
         ends = np.flatnonzero(one.observed[lags:].any(axis=1))
         if stride > 1:  # a fixed stride could keep in step with a season

@@ -316,7 +316,7 @@ class SeriesModel(Model):
             "seasonal_naive_rmse": self._in_units(rows, rows.naive),
         }
         known = ~np.isnan(truth)
-        score = {"rows": len(rows), "scored": int(known.any(axis=1).sum())}
+        score: scores.Score = {"rows": len(rows), "scored": int(known.any(axis=1).sum())}
         score |= {"loss": scores.mean_loss(self.net.heads, self.loss, outputs, rows)}
         count = int(known.sum()) or np.nan
         return score | {

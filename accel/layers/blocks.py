@@ -1,0 +1,66 @@
+"""Blocks: entries of a net that stand for several layers."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accel.layers.context import LayerContext
+from accel.layers.conv import Conv
+from accel.layers.layer import Layer, Shape
+from accel.layers.merges import Sum
+from accel.layers.norm import BatchNorm
+from accel.ops.functions import Activation
+from accel.ops.operation import Op
+from accel.validation import check_int
+
+SOURCE = ""
+"""Among a block's parts, the name of its input."""
+
+
+@dataclass(frozen=True)
+class Block(Layer):
+    """A `Net` puts the block's parts in its place. The last of them takes the block's name."""
+
+    @abstractmethod
+    def parts(self, shape: Shape) -> list[tuple[str, Layer, list[str]]]:
+        """Each part's name, layer and inputs, for an input of this shape."""
+
+    def forward(self, context: LayerContext) -> list[Op]:
+        raise TypeError("a block is replaced by its parts before it is lowered")
+
+    backward = forward
+
+
+@dataclass(frozen=True)
+class Residual(Block):
+    """activation(x + two batch-normalised 3x3 convolutions of x), as in He and others (2016).
+
+    If `maps` or `stride` changes the shape, x goes through a 1x1 convolution on its way to the sum.
+    """
+
+    maps: int
+    stride: int = 1
+    activation: Activation = "relu"
+
+    kind = "residual"
+    takes_sequence = False
+
+    def check(self) -> None:
+        self.settle(maps=check_int("maps", self.maps), stride=check_int("stride", self.stride))
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        return Conv(self.maps, 3, self.stride, 1).output_shape(inputs)
+
+    def parts(self, shape: Shape) -> list[tuple[str, Layer, list[str]]]:
+        parts: list[tuple[str, Layer, list[str]]] = [
+            ("conv1", Conv(self.maps, 3, self.stride, 1, bias=False), [SOURCE]),
+            ("norm1", BatchNorm(self.activation), ["conv1"]),
+            ("conv2", Conv(self.maps, 3, 1, 1, bias=False), ["norm1"]),
+            ("norm2", BatchNorm(), ["conv2"]),
+        ]
+        shortcut = SOURCE
+        if self.output_shape([shape]) != shape:
+            shortcut = "norm3"
+            parts.append(("conv3", Conv(self.maps, 1, self.stride, bias=False), [SOURCE]))
+            parts.append((shortcut, BatchNorm(), ["conv3"]))
+        return [*parts, ("sum", Sum(self.activation), ["norm2", shortcut])]
