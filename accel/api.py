@@ -17,6 +17,7 @@ from accel.optim.lbfgs import LBFGS
 from accel.optim.levenberg_marquardt import LevenbergMarquardt
 from accel.optim.rprop import Rprop
 from accel.optim.rules import Adagrad, Adam, AdamW, Momentum
+from accel.pytorch.model import from_torch
 from accel.search.bouncers import DrawnBouncer, LatticeBouncer, UniformBouncer
 from accel.search.searching import Found, search_net
 from accel.search.settings import Search
@@ -70,6 +71,7 @@ __all__ = [
     "custom_cost",
     "custom_function",
     "fit",
+    "from_torch",
     "load",
     "search_net",
     "search_table",

@@ -1,9 +1,11 @@
 """PyTorch: data resident as tensors, fused optimisers, and optionally CUDA graphs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -11,10 +13,20 @@ from accel.backends.host import host_cores
 from accel.bench.competitors import Competitor
 from accel.bench.entry import REHEARSED_STEPS, Unavailable, Variants
 from accel.bench.torch_device import TorchEntry, captured
-from accel.bench.torch_layers import FUNCTIONS, translate
 from accel.bench.torch_restarts import TorchRestarts
 from accel.bench.work import SCORED_MEMBERS, Restarts, Score, Training, floats
+from accel.graph.net import Net
+from accel.graph.to_torch import FUNCTIONS, torch_module
 from accel.optim.rules import Adam, Momentum
+
+
+def translate(net: Net, weights: np.ndarray, device: str, layout: torch.memory_format) -> nn.Module:
+    """One member, short of the output function. It scores with the test rows' own statistics."""
+    *body, last = net.nodes.values()
+    linear: Any = {"activation": "linear"}
+    nodes = [*body, replace(last, layer=replace(last.layer, **linear))]
+    module: Any = torch_module(Net(net.input_shape, nodes, sequence=net.sequence), weights[None])
+    return module.to(device, memory_format=layout)
 
 
 class TorchTraining(TorchEntry):
@@ -31,7 +43,7 @@ class TorchTraining(TorchEntry):
         self.note = "members in turn" * (model.members > 1)
         self._net = translate(model.net, model.weights[0], self._device, layout)
         self._parameters = [p for p in self._net.parameters() if p.requires_grad]
-        self._function = FUNCTIONS[str(model.net.heads[0].activation)]()
+        self._function = FUNCTIONS[model.net.heads[0].activation]
         self._x, self._y = self._tensor(floats(work.train.x)), None
         if work.train.y is not None:
             self._y = self._tensor(work.train.y.argmax(1) if work.cost == "ce" else work.train.y)
@@ -43,17 +55,17 @@ class TorchTraining(TorchEntry):
 
     def _make_optimizer(self, graphs: bool) -> torch.optim.Optimizer:
         rule, decay = self._work.recipe.rule, self._work.decay
-        groups: list[dict[str, Any]] = [{"params": self._parameters}]
+        groups: list[dict[str, Any]] = [{"params": self._parameters, "weight_decay": 0}]
         if decay:
             groups = [
                 {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": decay},
-                {"params": [p for p in self._parameters if p.ndim == 1]},
+                {"params": [p for p in self._parameters if p.ndim == 1], "weight_decay": 0},
             ]
         # A graph reads its learning rate from the device.
         rate: Any = torch.tensor(self._rates[0], device=self._device) if graphs else self._rates[0]
         if isinstance(rule, Adam):
             betas = rule.beta1, rule.beta2
-            return torch.optim.Adam(
+            return (torch.optim.AdamW if rule.decoupled else torch.optim.Adam)(
                 groups, rate, betas, rule.epsilon, fused=True, capturable=graphs
             )
         if isinstance(rule, Momentum):
@@ -65,7 +77,9 @@ class TorchTraining(TorchEntry):
         y = x.flatten(1) if self._y is None else self._y.index_select(0, batch)
         self._optimizer.zero_grad()
         if self._cost == "ce":
-            loss = nn.functional.cross_entropy(self._net(x), y)
+            loss = nn.functional.cross_entropy(
+                self._net(x), y, label_smoothing=self._work.recipe.label_smoothing or 0.0
+            )
         elif self._cost == "bce":
             loss = nn.functional.binary_cross_entropy_with_logits(self._net(x), y, reduction="sum")
             loss = loss / len(batch)

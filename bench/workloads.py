@@ -83,6 +83,7 @@ _MODELS = [
     Workload("digits-members", "many 64-32-10 nets", build.digits_members, ("jax", "sklearn")),
     Workload("lenet", "an epoch of lenet", _epoch("lenet"), FRAMEWORKS),
     Workload("cnn", "an epoch of cnn on part of the rows", _epoch("cnn", 10_000), FRAMEWORKS),
+    Workload("resnet", "the same of resnet", _epoch("resnet", 3200, shift=0), ("torch",)),
     Workload(
         "cnn-99",
         "cnn's training time to 99%",

@@ -13,7 +13,23 @@ HEADER = """# Python reference
 Every public name, from its docstring; `make reference` writes this page. For a guide, see
 [the Python API](python.md). The estimators have [a page of their own](scikit-learn.md)."""
 
-INTERNAL = {"plan_rows", "settings", "to_file", "from_file", "score_batches", "scored_targets"}
+INTERNAL = {
+    "for_prediction",
+    "hashed_values",
+    "scaled",
+    "scaled_rows",
+    "predictors",
+    "blended_linear",
+    "linear_outputs",
+    "noise",
+    "as_series",
+    "plan_rows",
+    "settings",
+    "to_file",
+    "from_file",
+    "score_batches",
+    "scored_targets",
+}
 INTERNAL |= {"input_rows", "read_if_path", "codec_or_identity", "probabilities", "member_settings"}
 INTERNAL |= {"arrays", "restore", "of_members", "settled", "described", "with_default_rate"}
 INTERNAL |= {"saved_settings", "parts", "check"}

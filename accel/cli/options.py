@@ -108,7 +108,7 @@ def add_backend(parser: argparse.ArgumentParser, several: bool = False) -> None:
 
 def add_reading(parser: argparse.ArgumentParser, roles: bool = False) -> None:
     """How tables are read and, with `roles`, what their columns are for."""
-    add = parser.add_argument_group("tables").add_argument
+    add = parser.add_argument_group("reading the data").add_argument
     columns: dict[str, Any] = {
         "type": names,
         "action": "extend",
@@ -119,6 +119,7 @@ def add_reading(parser: argparse.ArgumentParser, roles: bool = False) -> None:
         add("--target", **columns, help="what to predict, by name or number; the last by default")
         add("--task", choices=["classify", "regress"], help="override the guess")
         add("--categorical", **columns, help="read these as categories")
+        add("--image-size", type=int, metavar="N", help="resize images to N x N pixels")
         add("--weight", metavar="COLUMN", help="the column of row weights")
         add("--class-weight", type=class_weight, metavar="SPEC", help="balanced, or LABEL=X,...")
     add("--ignore", **columns, help="leave these out")

@@ -6,6 +6,7 @@ from typing import Literal
 
 from accel.data.values import canonical, listing
 from accel.errors import DataError, setting
+from accel.validation import check_int
 
 Task = Literal["classify", "regress"]
 Columns = str | int | Iterable[str | int]
@@ -24,6 +25,7 @@ class ReadOptions:
     `labelled` is False for models that need no target; `target` then names columns to leave out.
     `id` names a column of new data to carry along as it is written.
     `series` names the column that tells several time series apart.
+    `image_size` resizes images to so many pixels each way.
     """
 
     target: Columns = ()
@@ -40,10 +42,13 @@ class ReadOptions:
     labelled: bool = True
     id: str | int | None = None
     series: str | int | None = None
+    image_size: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("target", "ignore", "categorical"):
             object.__setattr__(self, name, as_columns(getattr(self, name)))
+        if self.image_size is not None and check_int(setting("image_size"), self.image_size) > 4096:
+            raise DataError(f"{setting('image_size')} is limited to 4,096")
         if self.task not in (None, "classify", "regress"):
             raise DataError(
                 f"unknown {setting('task')} {self.task!r}; choose from classify, regress"

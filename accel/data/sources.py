@@ -77,7 +77,7 @@ def _read_path(source: str, options: ReadOptions) -> Dataset:
     if files := _idx_files(source, ("train", "test")):
         found: Dataset | tuple[Table, list[str]] = idx.read_training(files, options.labelled)
     elif os.path.isdir(source):
-        found = images.read_training(Path(source), options.labelled)
+        found = images.read_training(Path(source), options.labelled, size=options.image_size)
     else:
         found = read_file(source, options, classes=options.task != "regress")
     if isinstance(found, Dataset):

@@ -14,8 +14,11 @@ from accel.errors import AccelError, choose, setting
 from accel.export.coding import LARGEST, Coding, coding_of
 from accel.export.nodes import function_runs, passes_on, refusal, slots_of
 from accel.graph.net import INPUT, Net, Node
+from accel.layers import Pad
+from accel.layers.maps import map_size, margins
 from accel.models.model import Model
 from accel.ops.functions import SOFTMAX, Activation, Function, function_of
+from accel.ops.window import Window
 
 MAX_WEIGHTS = 10_000_000
 PRECISIONS = {"float64": "double", "float32": "float"}
@@ -23,9 +26,11 @@ PRECISIONS = {"float64": "double", "float32": "float"}
 FLOAT32_SMALLEST, FLOAT32_LARGEST = 1.2e-38, 3.4e38
 MAX_ROUNDING = 1e-3
 
-COMPUTED = {"dense", "rbf", "batch_norm", "delay", "piecewise_linear"}
-COMPUTED |= {"sum", "multiply", "one_minus", "concatenate", "select"}
-"""The kinds of layer that have a macro in layers.c.jinja."""
+_OWN_MACRO = ["dense", "conv", "pad", "rbf", "batch_norm", "delay", "piecewise_linear"]
+_OWN_MACRO += ["sum", "multiply", "one_minus", "concatenate", "select"]
+MACROS = {kind: kind for kind in _OWN_MACRO} | {"conv_transpose": "conv"}
+MACROS |= dict.fromkeys(("max_pool", "average_pool", "global_average_pool"), "pool")
+"""The macro in layers.c.jinja for each kind of layer."""
 
 CALLS = {
     "abs": "fabsf(a)",
@@ -64,6 +69,7 @@ class _Step:
     channels: int
     heads: list[tuple[int, int, str]]
     state: int
+    window: Window | None
 
 
 def c_string(text: object) -> str:
@@ -127,6 +133,22 @@ def _heads(net: Net, node: Node, functions: dict[Function, str]) -> list[tuple[i
     return [(start, size, named(f)) for start, size, f in runs if f != "linear"]
 
 
+def _window(net: Net, node: Node) -> Window | None:
+    layer, shape = node.layer, net.shapes[node.inputs[0]]
+    if isinstance(layer, Pad):  # a window of one tap, which starts outside its input
+        top, _, left, _ = margins(layer.padding)
+        return Window(map_size(shape), map_size(net.shapes[node.name]), (1, 1), (1, 1), (top, left))
+    return layer.window(shape) if hasattr(layer, "window") else None
+
+
+def _pixel_factor(coding: Coding) -> float | None:
+    """What scales an image whose pixels go in as they come, which then needs no table."""
+    in_order = all(feature.source == place for place, feature in enumerate(coding.features))
+    return (
+        coding.features[0].factor if coding.features and in_order and not coding.columns else None
+    )
+
+
 def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
     """The nodes in the order of one pass. `functions` collects the activations that they use."""
     order = [node for stage in net.groups for node in stage.nodes]
@@ -134,13 +156,15 @@ def _steps(net: Net, functions: dict[Function, str]) -> list[_Step]:
     sizes = {name: math.prod(shape) for name, shape in net.shapes.items()}
     steps, state = [], 0
     for node in order:
-        if node.layer.kind not in COMPUTED and not passes_on(net, node):
+        if node.layer.kind not in MACROS and not passes_on(net, node):
             raise refusal(node, "C", f"try {setting('format', 'onnx')}")
         at = {name: slot.start for name, slot in slots_of(net, node).items()}
         inputs = [(variables[name], sizes[name]) for name in node.inputs]
         variable, size = variables[node.name], sizes[node.name]
         channels, heads = net.shapes[node.name][0], _heads(net, node, functions)
-        steps.append(_Step(node, variable, size, inputs, at, channels, heads, state))
+        steps.append(
+            _Step(node, variable, size, inputs, at, channels, heads, state, _window(net, node))
+        )
         state += size * node.layer.delays
     return steps
 
@@ -193,5 +217,6 @@ def c_source(model: Model, name: str = "model", precision: str = "float64") -> s
         steps=steps,
         output=next(step.variable for step in steps if step.node.name == model.net.output),
         state=sum(step.size for step in steps if step.node.layer.delays),
-        computed=COMPUTED,
+        macros=MACROS,
+        pixel_factor=_pixel_factor(coding),
     )

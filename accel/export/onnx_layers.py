@@ -141,6 +141,7 @@ SUMS: dict[str, Callable[[_NodeContext], str]] = {
     "conv_transpose": _convolution,
     "max_pool": partial(_pool, "MaxPool"),
     "average_pool": partial(_pool, "AveragePool"),
+    "global_average_pool": lambda s: s.on_maps("GlobalAveragePool"),
     "pad": _pad,
     "batch_norm": _batch_norm,
     "lstm": _recurrent,

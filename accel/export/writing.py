@@ -27,7 +27,7 @@ def export(
     """
     if not np.isfinite(model.weights).all():
         raise AccelError("some of the model's weights are not finite; train it again")
-    write = choose("format", format, FORMATS)
+    model, write = model.for_prediction(), choose("format", format, FORMATS)
     if precision == "float64":
         contents = write(model, name)
     elif format == "c":

@@ -13,6 +13,7 @@ from accel.models.model import Model
 CLASSES = {
     "net": "accel.models.model.Model",
     "ordered": "accel.models.stepper.OrderedModel",
+    "torch": "accel.pytorch.model.TorchModel",
     "series": "accel.families.series.model.SeriesModel",
     "autoencoder": "accel.families.autoencoder.model.AutoencoderModel",
     "belief": "accel.families.belief.model.BeliefModel",

@@ -17,7 +17,7 @@ from accel.data import Codec, Dataset, ReadOptions, Rows, Target, read_for
 from accel.data.arrays import is_frame
 from accel.data.options import DEFAULTS
 from accel.data.values import listing
-from accel.errors import AccelError, DataError, choose, setting
+from accel.errors import AccelError, DataError, choose, require, setting
 from accel.files import PathLike, is_path
 from accel.graph.net import Net
 from accel.graph.serialisation import can_describe, describe_net, plain, read_net, restored
@@ -178,6 +178,23 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model file. An existing file is replaced whole, or not at all."""
         self.to_file().write(path)
+
+    def for_prediction(self) -> "Model":
+        """Itself, unless its net ends with a layer that only training needs."""
+        return self
+
+    def to_torch(self) -> Any:
+        """The members' average as a `torch.nn.Module` in eval mode, made of PyTorch's own layers.
+
+        It takes and gives the net's own numbers, so a codec's scaling is not in it.
+        """
+        if self.rows_are_ordered:
+            raise AccelError("a model of a series is more than its nets; export it as ONNX or C")
+        require("torch", "torch", "to_torch")
+        from accel.graph.to_torch import torch_module
+
+        model = self.for_prediction()
+        return torch_module(model.net, model.weights).eval()
 
     def parameter(self, name: str) -> np.ndarray:
         """A live view [members, *shape] of a parameter, such as "dense1.weights"."""

@@ -277,3 +277,22 @@ def test_a_series_with_logarithms_and_a_calendar_takes_the_step_s_number(run_exp
     assert model.scaling.floors.all() and len(model.baselines.calendar)
     inputs = [[*values[step - 5 : step], step] for step in range(5, 150)]
     same(run_exported(model, inputs).prediction[:, 0], model.predict(frame)[5:], CLOSE)
+
+
+@pytest.mark.parametrize("name", ["lenet", "resnet"])
+def test_a_conv_net_takes_raw_pixels(run_exported, name):
+    x = np.random.default_rng(0).integers(0, 256, (6, 1, 28, 28), np.uint8)
+    options = {"hidden": [3, 4], "flip": True} if name == "resnet" else {}
+    model = accel.fit(x, np.arange(6) % 3, model=name, epochs=2, **options).model
+    same(run_exported(model, x).probabilities, model.predict_proba(x), 1e-4)
+
+
+def test_maps_of_any_geometry(run_exported):
+    layers = [L.Pad((0, 2, 1, 0)), L.Conv(3, (2, 3), (2, 1), "same", "tanh"), L.MaxPool((2, 3), 1)]
+    layers += [
+        L.ConvTranspose(2, 3, 2, 1, output_padding=1),
+        L.AveragePool(3, 2),
+        L.Conv(2, 1, bias=False),
+    ]
+    model, x = stirred(Model(Net((2, 7, 6), layers), members=2)), normal(4, 2, 7, 6)
+    same(run_exported(model, x).prediction, model.predict(x), CLOSE)

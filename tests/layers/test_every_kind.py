@@ -7,8 +7,10 @@ from finite_differences import holds_to_finite_differences
 from accel import AccelError, Net, Node, load
 from accel import layers as L
 from accel.export import export
+from accel.layers.blocks import Block
 from accel.layers.layer import KINDS
 from accel.selftest.jobs import model_and_rows
+from support import require_peer, same
 
 
 def on_features(layer, inputs="before", sequence=False):
@@ -34,6 +36,7 @@ EXAMPLES = {
     "dropout": on_features(L.Dropout(0.3)),
     "flatten": on_maps(L.Flatten()),
     "gaussian_noise": on_features(L.GaussianNoise(0.2, clipped=True)),
+    "global_average_pool": on_maps(L.GlobalAveragePool()),
     "gru": on_features(L.GRU(3, sequences=True), sequence=True),
     "last": on_features(L.Last(), sequence=True),
     "lstm": on_features(L.LSTM(3), sequence=True),
@@ -44,20 +47,24 @@ EXAMPLES = {
     "pad": on_maps(L.Pad((1, 0, 0, 2))),
     "piecewise_linear": on_features(L.PiecewiseLinear([[-1, 0, 1], [], [0.1, 0.3], []], 2, 0.5)),
     "scaled_dense": on_features(L.ScaledDense(3, "tanh", scale_rate=2)),
+    "random_flip": on_maps(L.RandomFlip()),
     "random_shift": on_maps(L.RandomShift(1)),
     "rbf": on_features(L.Rbf(3)),
     "reshape": on_features(L.Reshape((1, 2, 2))),
+    "residual": on_maps(L.Residual(3, 2, "tanh")),
     "select": on_features(L.Select([3, 0, 0])),
     "softmax": on_maps(L.Softmax(per_map=True)),
     "sum": on_features(L.Sum("tanh"), ["input", "before"]),
 }
+NOT_IN_PYTORCH = {"cwrnn", "delay", "piecewise_linear", "rbf", "scaled_dense"}
 BUILT_IN = [kind for kind, layer in KINDS.items() if layer.__module__.startswith("accel.")]
 
 
 @pytest.fixture(params=BUILT_IN)
 def net(request):
     example = EXAMPLES[request.param]
-    assert type(example.nodes["tested"].layer) is KINDS[request.param]
+    kind = KINDS[request.param]
+    assert type(example.nodes["tested"].layer) is kind or issubclass(kind, Block)
     return example
 
 
@@ -84,3 +91,16 @@ def test_it_exports_or_is_refused_by_name(net, format, tmp_path):
         assert not path.exists()
     else:
         assert path.stat().st_size
+
+
+@pytest.mark.peer
+def test_it_gives_the_same_outputs_in_pytorch_or_is_refused_by_name(net):
+    torch = require_peer("torch")
+    model, rows = model_and_rows(net, 5)
+    try:
+        module = model.to_torch()
+    except AccelError as error:
+        assert "'tested'" in str(error) and net.nodes["tested"].layer.kind in NOT_IN_PYTORCH
+    else:
+        wanted = model.outputs(rows.x)
+        same(module(torch.tensor(rows.x)).detach().reshape(wanted.shape), wanted)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from accel.data.arrays import as_array, input_table, is_frame
+from accel.data.arrays import as_array, as_images, input_table, is_frame
 from accel.data.dataset import IGNORED, UNUSED_TARGET, Dataset, explain_left_out
 from accel.data.options import DEFAULTS, ReadOptions, Task, resolve
 from accel.data.preprocessing import column_types, roles
 from accel.data.preprocessing.columns import Column, Purpose, encode_columns, fit_columns
 from accel.data.preprocessing.labels import check_numbers
-from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale
+from accel.data.preprocessing.pixels import encode_pixels, fit_pixel_scale, resized
 from accel.data.preprocessing.targets import Target, encode_targets, fit_target
 from accel.data.rows import Rows
 from accel.data.sparse import SparseInputs
@@ -27,7 +27,7 @@ _MAX_LINES = 16
 """The most lines that `describe` spends on each of inputs, unused columns and targets."""
 
 _SINCE_FORMAT_2 = {"limits", "log", "cycles", "pooled", "unit", "day_first", "low", "high"}
-_SINCE_FORMAT_2 |= {"pixel_depth"}
+_SINCE_FORMAT_2 |= {"pixel_depth", "resizes"}
 """The fields that format 1 lacks. Their defaults give its behaviour."""
 
 
@@ -41,6 +41,7 @@ class Codec:
     left_out: the columns that are not used, each with the reason.
     reasons: why each target has its kind.
     pixel_depth: that of the image files that it was fitted on, as in `Dataset`.
+    resizes: whether arrays of images of another size are resized, as image files always are.
     """
 
     columns: tuple[Column, ...] = ()
@@ -52,6 +53,7 @@ class Codec:
     left_out: Mapping[str, str] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
     pixel_depth: int = 0
+    resizes: bool = False
 
     def __post_init__(self) -> None:
         if bool(self.columns) == bool(self.image_shape):
@@ -77,7 +79,13 @@ class Codec:
         if dataset.images:
             scale = fit_pixel_scale(table.values, dataset.pixel_depth)
             shape, depth = table.values.shape[1:], dataset.pixel_depth
-            return cls((), targets, shape, scale, reasons=reasons, pixel_depth=depth)
+            if size := options.image_size:
+                shape = (shape[0], size, size)
+            return cls(
+                (), targets, shape, scale, reasons=reasons, pixel_depth=depth, resizes=bool(size)
+            )
+        if options.image_size:
+            raise DataError(f"{setting('image_size')} is for images, and this is a table")
         layout = dataset.layout or table.names
         categorical = {*resolve(options.categorical, layout, "categorical"), *table.declared}
         left_out = dict.fromkeys(resolve(options.ignore, layout, "ignore"), IGNORED)
@@ -246,6 +254,8 @@ class Codec:
         """[rows, *input_shape]: float32, or uint8 for pixels that the device divides by 255."""
         if self.image_shape:
             pixels = _pixels(x.inputs) if isinstance(x, Dataset) else as_array(x)
+            if self.resizes and pixels.ndim > 2 and pixels.shape != self.image_shape:
+                pixels = resized(as_images(pixels), self.image_shape[1:])
             return encode_pixels(pixels, self.image_shape, self.pixel_scale)
         return encode_columns(self.input_table(x), self.columns)
 

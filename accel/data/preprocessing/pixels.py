@@ -39,6 +39,19 @@ def fit_pixel_scale(images: np.ndarray, file_depth: int = 0) -> float:
     return 1.0 if magnitude == 0 or 0.5 <= magnitude <= 1 else magnitude
 
 
+def resized(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """[rows, channels, height, width] at another height and width."""
+    from PIL import Image
+
+    if images.shape[2:] == size:
+        return images
+    images = images if images.dtype == np.uint8 else images.astype(np.float32)
+    result = np.empty((*images.shape[:2], *size), images.dtype)
+    for place in np.ndindex(images.shape[:2]):
+        result[place] = Image.fromarray(images[place]).resize((size[1], size[0]))
+    return result
+
+
 def encode_pixels(array: np.ndarray, shape: tuple[int, ...], scale: float) -> np.ndarray:
     """[rows, *shape]. Bytes that want dividing by 255 are left to the device."""
     images = _as_shape(array, shape)

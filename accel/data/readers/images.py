@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +19,7 @@ from accel.data.preprocessing.pixels import full_range, rescale_files
 from accel.data.readers.streams import MAX_BYTES
 from accel.data.table import Table
 from accel.data.values import counted, listing
-from accel.errors import DataError
+from accel.errors import DataError, setting
 
 ENDINGS = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 ENDINGS |= {".pgm", ".ppm", ".pbm"}
@@ -40,11 +40,13 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in ENDINGS and not path.is_dir()
 
 
-def read_training(folder: Path, labelled: bool, shape: tuple[int, ...] = ()) -> Dataset:
-    """Images at `shape`, or else their commonest; from train/ and test/ if the folder has those."""
+def read_training(
+    folder: Path, labelled: bool, shape: tuple[int, ...] = (), size: int | None = None
+) -> Dataset:
+    """Images at `shape`, `size` or else their commonest; from train/ and test/ if it has those."""
     parts = _parts(folder)
     files, labels, notes = _list(parts.get("train", folder), labelled)
-    shape, resized = (_picture_shape(shape), 0) if shape else _common_shape(files)
+    shape, resized = (_picture_shape(shape), 0) if shape else _common_shape(files, size)
     if resized:
         notes.append(f"{counted(resized, 'image')} resized to {shape[2]}x{shape[1]}")
     train = _dataset(files, labels, shape, notes)
@@ -136,16 +138,25 @@ def _opened(path: Path) -> Iterator[Any]:
         raise DataError(f"cannot read the image {path} ({error}); replace or remove it") from error
 
 
-def _common_shape(files: Sequence[Path]) -> tuple[tuple[int, int, int], int]:
-    sizes: Counter[tuple[int, int]] = Counter()
-    channels = 1
-    for path in files:
-        with _opened(path) as image:
-            quarter_turned = image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
-            sizes[image.size[::-1] if quarter_turned else image.size] += 1
-            channels = channels if image.mode[0] in "1LIF" else 3
-    (width, height), count = sizes.most_common(1)[0]
-    return (channels, height, width), len(files) - count
+def _file_shape(path: Path) -> tuple[int, int, int]:
+    with _opened(path) as image:
+        quarter_turned = image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
+        height, width = image.size if quarter_turned else image.size[::-1]
+        return 1 if image.mode[0] in "1LIF" else 3, height, width
+
+
+def _in_parallel(function: Callable[[Path], Any], files: Sequence[Path]) -> Iterator[Any]:
+    with ThreadPoolExecutor() as pool:  # Pillow decodes and resizes without Python's lock
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            yield from pool.map(function, files[start : start + _FILES_AT_ONCE])
+
+
+def _common_shape(files: Sequence[Path], size: int | None) -> tuple[tuple[int, ...], int]:
+    """With how many of the images have another size."""
+    shapes = list(_in_parallel(_file_shape, files))
+    sizes = Counter(shape[1:] for shape in shapes)
+    chosen = (size, size) if size else sizes.most_common(1)[0][0]
+    return (max(shape[0] for shape in shapes), *chosen), len(files) - sizes[chosen]
 
 
 def _dataset(
@@ -154,16 +165,13 @@ def _dataset(
     if len(files) * math.prod(shape) > MAX_BYTES:
         raise DataError(
             f"{len(files):,} images of {shape[2]}x{shape[1]} pass the limit of "
-            f"{MAX_BYTES:,} bytes; make them smaller"
+            f"{MAX_BYTES:,} bytes; give a smaller {setting('image_size')}"
         )
     pixels, is_deep = np.empty((len(files), *shape), np.uint8), np.zeros(len(files), bool)
-    with ThreadPoolExecutor() as pool:  # Pillow decodes and resizes without Python's lock
-        for start in range(0, len(files), _FILES_AT_ONCE):
-            images = pool.map(partial(_load, shape=shape), files[start : start + _FILES_AT_ONCE])
-            for row, image in enumerate(images, start):
-                is_deep[row] = image.dtype != np.uint8
-                pixels = pixels.astype(np.result_type(pixels, image), copy=False)
-                pixels[row] = image
+    for row, image in enumerate(_in_parallel(partial(_load, shape=shape), files)):
+        is_deep[row] = image.dtype != np.uint8
+        pixels = pixels.astype(np.result_type(pixels, image), copy=False)
+        pixels[row] = image
     if is_deep.any() and not is_deep.all():
         pixels[~is_deep] = pixels[~is_deep] * (full_range(pixels[is_deep]) / 255)
     targets = None if labels is None else target_table(labels)

@@ -1,0 +1,1 @@
+"""Models from PyTorch. The way back is `Model.to_torch`."""

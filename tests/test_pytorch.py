@@ -1,0 +1,226 @@
+"""Into accel from PyTorch, and back."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import accel
+from accel import layers as L
+from accel.selftest.jobs import model_and_rows
+from support import blobs, normal, require_peer, same
+
+pytestmark = pytest.mark.peer
+
+
+@pytest.fixture
+def torch():
+    torch = require_peer("torch")
+    torch.manual_seed(0)
+    return torch
+
+
+def module_of(torch, forward, *parts):
+    """`forward` takes the input, and then the parts."""
+
+    class Module(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = torch.nn.ModuleList(parts)
+
+        def forward(self, x):
+            return forward(x, *self.parts)
+
+    return Module()
+
+
+def residual(x, first, norm, second, last):
+    y = norm(first(x)).relu()
+    y = y + second(y)
+    y += 0.5 * y
+    return last(y.mean((2, 3)))
+
+
+def stacked(x, lstm, gru, last):
+    states, (hidden, _) = lstm(x)
+    return last(hidden[-1] * states[:, -1, :] - gru(states.transpose(0, 1))[1].squeeze(0))
+
+
+def cases(torch):
+    nn, own = torch.nn, lambda *arguments: module_of(torch, *arguments)
+    chain, maps = nn.Sequential, (2, 9, 8)
+    functions = [nn.Tanh(), nn.SiLU(), nn.LeakyReLU(0.2), nn.ELU(), nn.SELU(), nn.GELU()]
+    functions += [nn.GELU("tanh"), nn.ReLU6(), nn.Softplus(2), nn.Softsign(), nn.Mish()]
+    functions += [nn.Hardswish(), nn.Hardsigmoid(), nn.Sigmoid(), nn.LogSigmoid(), nn.Softmax(1)]
+    return {
+        "linear": (
+            chain(
+                nn.Linear(4, 5),
+                nn.BatchNorm1d(5),
+                nn.ReLU(True),
+                nn.Dropout(0.3),
+                nn.Linear(5, 2, False),
+                nn.LogSoftmax(1),
+            ),
+            (4,),
+        ),
+        "activations": (
+            own(
+                lambda x, first, *fs: torch.cat([f(y) for y in [5 * first(x)] for f in fs], 1),
+                nn.Linear(4, 4),
+                *functions,
+            ),
+            (4,),
+        ),
+        "convolution": (
+            chain(
+                nn.Conv2d(2, 3, (3, 2), 2, (1, 0)),
+                nn.ReLU(),
+                nn.MaxPool2d(3, 2, 1),
+                nn.Conv2d(3, 2, 2, padding="same"),
+                nn.AvgPool2d(2, 1, 1),
+                nn.Flatten(),
+                nn.Linear(24, 3),
+            ),
+            maps,
+        ),
+        "transposed": (
+            chain(
+                nn.Conv2d(2, 3, 3, 2),
+                nn.ZeroPad2d((1, 0, 0, 2)),
+                nn.ConvTranspose2d(3, 1, 3, 2, 1, 1),
+                nn.AdaptiveAvgPool2d((3, 2)),
+            ),
+            maps,
+        ),
+        "signal": (
+            chain(
+                nn.Conv1d(2, 3, 3, padding=1),
+                nn.BatchNorm1d(3),
+                nn.MaxPool1d(2),
+                nn.AdaptiveMaxPool1d(1),
+                nn.Flatten(),
+            ),
+            (2, 12),
+        ),
+        "residual": (
+            own(
+                residual,
+                nn.Conv2d(2, 4, 3, bias=False),
+                nn.BatchNorm2d(4),
+                nn.Conv2d(4, 4, 3, padding=1),
+                nn.Linear(4, 3),
+            ),
+            maps,
+        ),
+        "concatenation": (
+            own(
+                lambda x, a, b: b(torch.cat([x[:, 1:], a(x)], 1).view(x.size(0), -1)).squeeze(1),
+                nn.Conv2d(2, 1, 1),
+                nn.Linear(144, 1),
+            ),
+            maps,
+        ),
+        "recurrent": (
+            own(
+                stacked,
+                nn.LSTM(3, 4, 2, batch_first=True, dropout=0.1),
+                nn.GRU(4, 4),
+                nn.Linear(4, 2),
+            ),
+            (6, 3),
+        ),
+        "each step": (
+            own(
+                lambda x, gru, last: last(gru(x)[0]),
+                nn.GRU(3, 4, batch_first=True),
+                nn.Linear(4, 2),
+            ),
+            (6, 3),
+        ),
+    }
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "linear",
+        "activations",
+        "convolution",
+        "transposed",
+        "signal",
+        "residual",
+        "concatenation",
+        "recurrent",
+        "each step",
+    ],
+)
+def test_outputs_and_gradients_are_the_module_s_own_there_and_back(torch, name, tmp_path):
+    module, shape = cases(torch)[name]
+    x = torch.tensor(normal(10, *shape))
+    module(x + 1)  # moves the running statistics
+    accel.from_torch(module, shape).save(tmp_path / "m")
+    assert module.training
+    model, wanted = accel.load(tmp_path / "m"), module.eval()(x).detach()
+    same(model.predict(x).squeeze(), wanted.squeeze(), 1e-4)
+    same(pickle.loads(pickle.dumps(model.to_torch()))(x).detach().squeeze(), wanted.squeeze(), 1e-4)
+    assert accel.check_gradients(model, x, normal(*wanted.shape, seed=1))
+
+
+def test_a_step_of_training_on_logits_is_pytorch_s(torch):
+    nn, (x, y) = torch.nn, blobs()
+    module = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 3))
+    module[0].requires_grad_(False)
+    model = accel.from_torch(module, 3, loss="ce")
+    same(model.predict(x), module.eval()(torch.tensor(x)).detach(), 1e-5)
+    same(model.predict_proba(x).sum(axis=1), np.ones(60))
+    options = {"optimizer": "sgd", "momentum": 0, "schedule": "constant", "lr": 0.5, "batch": 0}
+    accel.train(model, torch.tensor(x), torch.tensor(y), epochs=1, label_smoothing=0.1, **options)
+    logits = module.train()(torch.tensor(x))
+    nn.functional.cross_entropy(logits, torch.tensor(y), label_smoothing=0.1).backward()
+    torch.optim.SGD(module.parameters(), 0.5).step()
+    same(model.to_torch().train()(torch.tensor(x)).detach(), module(torch.tensor(x)).detach(), 1e-4)
+
+
+def test_what_cannot_be_held_is_refused_by_name(torch):
+    nn, shared = torch.nn, torch.nn.Linear(4, 4)
+    refused = [
+        (nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)), 4, "`layer_norm`, in LayerNorm '1'"),
+        (nn.Conv2d(2, 2, 3, groups=2), (2, 5, 5), "with groups, in Conv2d"),
+        (nn.Conv2d(2, 2, 3, dilation=2), (2, 5, 5), "with dilation"),
+        (nn.MaxPool2d(3, 2, 1), (2, 5, 5), "with padding"),
+        (nn.Dropout2d(), (2, 5, 5), "in Dropout2d"),
+        (nn.Sequential(shared, shared), 4, "shares"),
+        (nn.LSTM(3, 4, bidirectional=True, batch_first=True), (5, 3), "bidirectional"),
+        (nn.GRU(3, 4), (5, 3), "batch_first=True"),
+        (nn.GRU(3, 4, batch_first=True), (5, 3), "one tensor"),
+        (module_of(torch, lambda x: x - x.mean(0)), 4, "`mean` over other axes"),
+        (module_of(torch, lambda x: x if x.sum() > 0 else -x), 4, "cannot trace"),
+        (nn.Linear(4, 2), 5, r"cannot trace the module on rows of \(5,\)"),
+    ]
+    for module, shape, message in refused:
+        with pytest.raises(accel.AccelError, match=message):
+            accel.from_torch(module, shape)
+
+
+def test_a_translation_that_differs_is_refused(torch):
+    def through_a_view(x, layer):
+        y = layer(x)
+        y.view(-1, 2, 2).relu_()
+        return y
+
+    with pytest.raises(accel.AccelError, match="differs from the module"):
+        accel.from_torch(module_of(torch, through_a_view, torch.nn.Linear(4, 4)), 4)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        L.Conv(2, 3, 2, "same"),
+        L.Conv(2, 2, 3, (0, 2, 1, 0)),
+        L.ConvTranspose(2, 2, 3, 1, output_padding=3),
+    ],
+)
+def test_uneven_padding_and_any_name_go_to_pytorch(torch, layer):
+    model, rows = model_and_rows(accel.Net((2, 6, 7), [accel.Node('"); class', layer)]), 3)
+    same(model.to_torch()(torch.tensor(rows.x)).detach().flatten(1), model.outputs(rows))
