@@ -41,7 +41,7 @@ class OurTraining(Entry):
 
     def score(self) -> Score:
         model = self._work.model.copy()
-        model.weights, model.backend = self._trainer.weights.read(), self._trainer.device
+        model.weights, model.backend = self._trainer.current_weights(), self._trainer.device
         return self._work.score(np.concatenate(list(model.member_outputs(self._work.test)), axis=1))
 
     def memory(self) -> dict[str, int | None]:

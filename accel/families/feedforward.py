@@ -29,7 +29,7 @@ from accel.training.recipe import Recipe
 from accel.validation import check_sizes
 
 LONG_EPOCHS = 8
-RESNET_WORK, MAX_RESNET_EPOCHS = 1e13, 40
+RESNET_WORK, MAX_RESNET_EPOCHS = 1.1e13, 40
 """The forward multiply-adds of a default run: some minutes of two cores."""
 TABLE_DECAY = 0.3
 """Divided by the rows, the weight decay that keeps a net from learning a small table by heart."""

@@ -201,7 +201,9 @@ class _Builder:
         """Add the layers of the member that has these weights."""
         net, values = self.net, {INPUT: self.input}
         for node in (node for group in net.groups for node in group.nodes):
-            if node.layer.delays:
+            # A subclass would be taken for the layer that it extends.
+            is_ours = type(node.layer).__module__.startswith("accel.")
+            if not is_ours or isinstance(node.layer, layers.Delay | layers.ScaledDense):
                 raise _refusal(node)
             slots = [slot for slot in net.slots.values() if slot.node == node.name]
             own = {s.parameter.name: weights[s.span].reshape(s.parameter.shape) for s in slots}

@@ -12,6 +12,8 @@ from accel.ops.operation import Op
 from accel.ops.reduce import PartialSums, adding_launches, partial_sums
 from accel.ops.window import Window, as_maps
 
+MAX_EDGE_POSITIONS = 4
+
 Taps = list[tuple[int, list[tuple[int, int]]]]
 """For each horizontal tap that is used: its (place in the tile, source position) pairs."""
 
@@ -66,6 +68,20 @@ def _register_tile(channels: int, width: int, step: int, registers: int) -> tupl
 
     tiles = [(c, p) for c in range(1, min(channels, 12) + 1) for p in range(1, min(width, 14) + 1)]
     return max((tile for tile in tiles if (tile[0] + 1) * tile[1] + 2 <= registers), key=worth)
+
+
+def _stretches(window: Window) -> list[tuple[int, int, bool]]:
+    """(start, stop, whether every tap is inside) along a line of the small map.
+
+    The first few at each edge are single positions, so the compiler knows which taps are outside.
+    """
+    start, stop = window.reach(1, 0)[0].start, window.reach(1, window.kernel[1] - 1)[0].stop
+    width = window.small[1]
+    start, stop = min(start, width), min(max(stop, start), width)
+    if start + width - stop > MAX_EDGE_POSITIONS:
+        return [(0, start, False), (start, stop, True), (stop, width, False)]
+    before, after = ([(x, x + 1, False) for x in xs] for xs in (range(start), range(stop, width)))
+    return [*before, (start, stop, True), *after]
 
 
 def _work(weights: Array, window: Window, maps: Tensor) -> int:
@@ -172,9 +188,11 @@ class ConvWeightGradient(Op):
         window, (sources, tall, wide, channels) = self.window, self.gradient.shape
         taps = even_tile(wide, 5)
         # The last tile overlaps its neighbour, so a tile that divides the channels may do less.
-        fitting = range(1, min(channels, 8, (shape.registers - 1) // taps - 1) + 1)
+        # With wide vectors the cache is the limit, and two large channels share each small one.
+        pair = 2 if shape.lanes == 16 and sources % 2 == 0 and taps <= 3 else 1
+        fitting = range(1, min(channels, 8, (shape.registers - 1 - taps) // (taps * pair)) + 1)
         tile = min(fitting, key=lambda tile: ceil_div(channels, tile) * (tile + 0.5))
-        tiles = sources * tall * ceil_div(wide, taps) * ceil_div(channels, tile)
+        tiles = sources // pair * tall * ceil_div(wide, taps) * ceil_div(channels, tile)
         lines = self.small.blocks * window.small[0]
         if shape.gpu:
             splits = min(
@@ -194,7 +212,6 @@ class ConvWeightGradient(Op):
             "gradient": gradient,
             "bias": bias,
         }
-        last = (window.small[1] - 1) * window.stride[1] + wide
         launch = shape.over_items(
             "convolve_gradient",
             self.gradient.members * splits * tiles,
@@ -202,7 +219,8 @@ class ConvWeightGradient(Op):
             _work(self.gradient, window, self.small),
             **_channel_constants(self.gradient, window),
             BIASED=self.bias is not None,
-            PADDED_X=window.padding[1] > 0 or last > window.large[1],
+            SOURCE_TILE=pair,
+            stretches=_stretches(window),
             TAP_TILE=taps,
             CHANNEL_TILE=tile,
         )

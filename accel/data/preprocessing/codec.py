@@ -255,7 +255,10 @@ class Codec:
         if self.image_shape:
             pixels = _pixels(x.inputs) if isinstance(x, Dataset) else as_array(x)
             if self.resizes and pixels.ndim > 2 and pixels.shape != self.image_shape:
-                pixels = resized(as_images(pixels), self.image_shape[1:])
+                is_one = pixels.ndim == 3 and self.image_shape[0] > 1
+                pixels = resized(
+                    as_images(pixels[None] if is_one else pixels), self.image_shape[1:]
+                )
             return encode_pixels(pixels, self.image_shape, self.pixel_scale)
         return encode_columns(self.input_table(x), self.columns)
 
