@@ -1,6 +1,8 @@
 """Into accel from PyTorch, and back."""
 
+import doctest
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -224,3 +226,9 @@ def test_a_translation_that_differs_is_refused(torch):
 def test_uneven_padding_and_any_name_go_to_pytorch(torch, layer):
     model, rows = model_and_rows(accel.Net((2, 6, 7), [accel.Node('"); class', layer)]), 3)
     same(model.to_torch()(torch.tensor(rows.x)).detach().flatten(1), model.outputs(rows))
+
+
+def test_the_page_s_example_runs(torch):
+    page = Path(__file__).parents[1] / "docs/pytorch.md"
+    failed, tried = doctest.testfile(str(page), module_relative=False)
+    assert tried and not failed

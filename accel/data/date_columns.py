@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -25,11 +25,18 @@ def _is_time_of_day(table: Table, name: str) -> bool:
         is_named = re.search("time|hour|clock|zeit|heure|hora", canonical(name))
         return bool(is_named) and look_like_durations(table.words[name])
     is_duration = name in table.quantities and table.quantities[name].kind == "duration"
-    return canonical(name) in _CLOCK_PARTS or (is_duration and canonical(name) == "time")
+    if is_duration or canonical(name) not in _CLOCK_PARTS:
+        return is_duration and canonical(name) == "time"
+    values, most = table.column(name), 24 if _CLOCK_PARTS[canonical(name)] == 3600 else 59
+    return bool(np.isin(values, range(most + 1)).all())
 
 
-def find_date_columns(table: Table, names: Sequence[str]) -> list[str]:
-    """Those of `names` that tell a row's time. The first holds dates, or else years."""
+def find_date_columns(table: Table, names: Sequence[str], known: Collection[str] = ()) -> list[str]:
+    """Those of `names` that tell a row's time. The first holds dates, or else years.
+
+    A column such as `hr` or `time` may be a measurement, so it is a part of the date only if the
+    dates repeat without it, or if it is `known` to be one.
+    """
     dated = [name for name in names if holds_dates(table, name)]
     dated.sort(key=lambda name: (_is_year(table, name), name not in table.words))
     if not dated:
@@ -38,7 +45,8 @@ def find_date_columns(table: Table, names: Sequence[str]) -> list[str]:
     if _is_year(table, dated[0]):
         spellings = {one for several in _CALENDAR_PARTS.values() for one in several}
         parts += [name for name in names if canonical(name) in spellings and name not in dated]
-    return dated + parts
+    repeats = len(np.unique(table.column(dated[0]))) < 0.75 * len(table)
+    return dated + [name for name in parts if name in known or (repeats and not known)]
 
 
 def _whole_numbers(table: Table, name: str) -> np.ndarray:

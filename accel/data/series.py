@@ -142,7 +142,8 @@ def read_series(source: Any, options: ReadOptions = DEFAULTS, codec: Codec | Non
     table.require(labels)
     targets = list(codec.target_names) if codec else resolve(options.target, table.names, "target")
     kept = [*targets, *labels, *(codec.input_names if codec else ())]
-    dated = find_date_columns(table, [n for n in table.names if n not in ignored + kept])
+    known = [name for name in earlier if earlier[name] == DATES]
+    dated = find_date_columns(table, [n for n in table.names if n not in ignored + kept], known)
     left_out = dict.fromkeys(ignored, IGNORED) | dict.fromkeys(labels, LABELS)
     left_out |= dict.fromkeys(dated, DATES)
     written, ids = table, new_data.ids_of(table, options)

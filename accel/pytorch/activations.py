@@ -47,7 +47,7 @@ def _hardtanh(low: float = -1, high: float = 1) -> Activation:
     )
 
 
-def _softplus(beta: float = 1, threshold: float = 20) -> Activation:
+def _softplus(beta: float = 1, _threshold: float = 20) -> Activation:
     if beta == 1:
         return "softplus"
     return function("softplus", f"softplus({beta} * x) / {beta}", f"sigmoid({beta} * x)")

@@ -131,7 +131,10 @@ def test_real_files_get_one_row_for_each_step(name, following, gaps):
         ("Month,Year,y\nNov,2023,1\nDecember,2023,4\nJAN,2024,2\n", "2024-02"),
         ("year,quarter,y\n2023,Q3,1\n2023,Q4,4\n2024,Q1,2\n", "2024-04"),
         ("year,month,day,hour,y\n2024,2,28,22,1\n2024,2,28,23,4\n", "2024-02-29 00:00"),
-        ("date;time;y\n28.02.2024;11:30 PM;1,5\n29.02.2024;12:00 AM;4\n", "2024-02-29 00:30"),
+        (
+            "date;time;y\n28.02.2024;11:30 PM;1,5\n29.02.2024;12:00 AM;4\n29.02.2024;12:30 AM;2\n",
+            "2024-02-29 01:00",
+        ),
         ("date,y\n2024-01-01,1\n2024-01-02,4\n2024-01-02,4\n2024-01-03,2\n", "2024-01-04"),
     ],
 )
@@ -162,3 +165,12 @@ def test_several_series_are_named_as_the_cause_and_kept_apart(saved):
         [1, 2, 4],
         [7, 9],
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("HR", "9|21|4"), ("time", "0:25:13|0:24:50|0:26:02")]
+)
+def test_a_daily_measurement_is_not_taken_for_the_time_of_day(saved, name, values):
+    rows = [f"2024-01-0{day},{value}\n" for day, value in enumerate(values.split("|"), 1)]
+    series = read_series(saved(f"date,{name}\n" + "".join(rows)))
+    assert (series.names, series.future(1)) == ((name,), ["2024-01-04"])

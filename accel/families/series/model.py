@@ -1,358 +1,30 @@
-"""A model of a time series: from a window of rows, the change to the next row."""
+"""A model of a time series: forecasts of many steps, and their bands."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from accel.data import Codec, ReadOptions, Rows, Series, Target, read_series
-from accel.data.arrays import is_frame
-from accel.data.options import DEFAULTS
-from accel.data.series import LABELS
 from accel.data.series_parts import Part
-from accel.data.table import Table
-from accel.errors import AccelError, DataError
+from accel.errors import AccelError
 from accel.families.series import windows
 from accel.families.series.bands import Band, cautious_band, check_level, mean_squares
-from accel.families.series.baselines import PREDICTORS, Baselines
-from accel.families.series.linear import Linear, Waves
+from accel.families.series.one_step import OneStepModel
 from accel.families.series.paths import LIMIT, linear_paths, net_paths
-from accel.families.series.rows import SeriesRows
-from accel.families.series.scaling import Scaled, Scaling
-from accel.families.series.seasons import best_phase
-from accel.files import is_path
-from accel.graph.net import Net
-from accel.models import scores
-from accel.models.model import Model
-from accel.ops.costs import Loss
-from accel.validation import check_float, check_int
+from accel.families.series.scaling import Scaled
+from accel.validation import check_int
 
 MAX_FORECAST_STEPS = 100_000
 MIN_BAND_ROWS = 10
 BAND_ORIGINS = 200
 
 
-def _checked_marks(marks: Any) -> dict[str, windows.Marks]:
-    """Format 1 has one list, for its one series."""
-    by_label = marks if isinstance(marks, Mapping) else {"": marks}
-    return {
-        label: [
-            [check_int("a mark", place, 0), check_int("a mark", hashed, 0)] for place, hashed in own
-        ]
-        for label, own in by_label.items()
-    }
+class SeriesModel(OneStepModel):
+    """A blend of nets and linear predictors of a time series, which `fit` makes with `window`.
 
-
-class SeriesModel(Model):
-    """A blend of nets and linear predictors of a series.
-
-    It predicts every column, so that it can run on from its own predictions.
-
-    shown: the columns that are reported.
-    changes: the usual size of each scaled column's change, which is the unit of the outputs.
-    trend, smoothing, calendar, season: the `Baselines`; `trend` is the autoregression.
-    scaling: by default the codec's.
-    spacing, first_step: the name of the training dates' spacing, and their first step's number.
-    shares: [steps ahead, PREDICTORS], the blend. The last row serves all further steps.
-    band: from the backtests, if there were any.
-    marks, validation_marks: by series, of the windows that it trained on and that chose its epoch.
+    Give its methods a path, a data frame, an array with the oldest row first, or what `read` gives.
     """
 
     kind = "series"
-    rows_are_ordered = True
-    codec: Codec
-
-    def __init__(
-        self,
-        net: Net,
-        loss: Loss | None = None,
-        *,
-        window: int,
-        shown: Sequence[int],
-        changes: Sequence[float],
-        trend: Any = (),
-        smoothing: Any = (),
-        calendar: Any = (),
-        season: int = 0,
-        scaling: dict[str, Any] | None = None,
-        spacing: str = "",
-        first_step: int = 0,
-        shares: Any = ((1, 0, 0, 0),),
-        band: dict[str, Any] | None = None,
-        marks: Any = (),
-        validation_marks: Any = (),
-        **model: Any,
-    ) -> None:
-        super().__init__(net, loss, **model)
-        self.window = check_int("the window", window)
-        self.shown = [check_int("a column", column, 0) for column in shown]
-        self.changes = np.array(
-            [check_float("a change", size, 1e-30) for size in changes], np.float32
-        )
-        self.marks, self.validation_marks = map(_checked_marks, (marks, validation_marks))
-        columns = len(self.codec.columns) if self.codec else 0
-        if not (len(self.changes) == net.outputs == columns > max(self.shown)):
-            raise AccelError(
-                f"a series of {columns} columns needs as many outputs, not {net.outputs}"
-            )
-        trend = np.array(trend, np.float32).reshape(len(trend), columns)
-        smoothing = np.array(smoothing, float).reshape(len(smoothing), columns)
-        calendar = np.array(calendar, float).reshape(len(calendar), 1 + 2 * columns)
-        lags, spare = divmod(len(trend[1:]), columns)
-        is_finite = all(np.isfinite(table).all() for table in (trend, smoothing, calendar))
-        if spare or max(lags, len(smoothing) - 1) > window or not is_finite:
-            raise AccelError("a trend is a bias and a finite weight for each value of the window")
-        waves = Waves(calendar[:, 0], calendar[:, 1:].copy().view(complex))
-        self.baselines = Baselines(trend, smoothing, waves, check_int("the season", season, 0))
-        self.scaling = Scaling.from_json(scaling) if scaling else Scaling.of_codec(self.codec)
-        self.spacing, self.first_step = str(spacing), int(first_step)
-        self.shares = np.array(shares, float).reshape(len(shares), len(PREDICTORS))
-        self.band = Band.from_json(band) if band else None
-
-    def settings(self) -> dict[str, Any]:
-        names = "window", "shown", "spacing", "first_step", "marks", "validation_marks"
-        baselines, waves = self.baselines, self.baselines.calendar
-        return {name: getattr(self, name) for name in names} | {
-            "changes": self.changes.tolist(),
-            "trend": baselines.autoregression.tolist(),
-            "smoothing": baselines.smoothing.tolist(),
-            "calendar": np.column_stack([waves.periods, waves.amplitudes.view(float)]).tolist(),
-            "season": baselines.season,
-            "scaling": self.scaling.to_json(),
-            "shares": self.shares.tolist(),
-            "band": self.band and self.band.to_json(),
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "trend" in state:  # format 1 pickled the attributes, which were these arguments
-            given = state | {"members": state["restarts"], "changes": state["changes"].tolist()}
-            del given["restarts"], given["about"]
-            state = vars(SeriesModel(**given)) | {"about": state["about"]}
-        super().__setstate__(state)
-
-    @property
-    def names(self) -> list[str]:
-        """The columns that are reported."""
-        return [self.codec.input_names[column] for column in self.shown]
-
-    @property
-    def label_column(self) -> str | None:
-        """The column that tells several series apart."""
-        return next((name for name, why in self.codec.left_out.items() if why == LABELS), None)
-
-    def read(
-        self, sources: Sequence[Any], options: ReadOptions = DEFAULTS, targets: bool = False
-    ) -> Series:
-        if len(sources) != 1:
-            raise DataError("a series is one table")
-        return read_series(sources[0], options, self.codec)
-
-    def as_series(self, x: Any, after: int = 1) -> Series:
-        """A path, a data frame or an array, with a window of rows and `after` more."""
-        x = x.to_frame(self.codec.input_names[0]) if hasattr(x, "to_frame") else x
-        if is_path(x) or is_frame(x):
-            x = self.read([x])
-        elif not isinstance(x, Series):
-            values = self.codec.input_table(np.reshape(x, (len(x), -1))).values
-            x = Series.of_table(Table(values, self.codec.input_names), tuple(self.shown))
-        x.require_window(self.window, after)
-        return x
-
-    def hashed_values(self, part: Part) -> np.ndarray:
-        """What its windows are recognised by."""
-        return Scaling.of_codec(self.codec).apply(replace(part, label="")).values
-
-    def scaled(self, part: Part) -> Scaled:
-        """A series as the predictors take it, at its place in the calendar."""
-        season, calendar = self.baselines.season, self.baselines.calendar
-        series = self.scaling.apply(part, season if 0 < season <= self.window else 1)
-        if not len(calendar) or (part.spacing and part.spacing.name == self.spacing):
-            return series
-        start = windows.start_of(
-            self.hashed_values(part), self.window, self.marks.get(part.label, [])
-        )
-        first = best_phase(series, calendar) if start is None else self.first_step - start
-        return replace(series, first_step=first)
-
-    def predictors(self) -> list[Linear]:
-        """The linear part of each of `PREDICTORS`."""
-        baselines = replace(self.baselines, season=self.baselines.season or 1)
-        return baselines.predictors(self.window, self.changes)
-
-    def blended_linear(self) -> Linear:
-        """One step ahead, all but the nets' outputs, whose share is `shares[0, 0]`."""
-        return Linear.mixture(self.shares[0].tolist(), self.predictors())
-
-    def scaled_rows(self, series: Scaled, places: np.ndarray, season: int = 1) -> SeriesRows:
-        """A row for each of `places`, which rise and have a window before them."""
-        values, window = series.values, self.window
-        past = (
-            windows.windows(values, window)
-            if len(places)
-            else np.zeros((0, window, values.shape[1]), np.float32)
-        )
-        if len(places) and np.array_equal(places, places[0] + np.arange(len(places))):
-            past = past[places[0] - window : places[-1] + 1 - window]  # a view
-        else:
-            past = past[places - window]
-        changes = (values[places] - values[places - 1]) / self.changes
-        moments = np.array([series.offsets, series.scales])
-        return SeriesRows(
-            past if self.net.sequence else past.reshape(len(past), window * values.shape[1]),
-            np.where(series.observed[places], changes, np.float32(np.nan)),
-            steps=series.first_step + places,
-            last=values[places - 1],
-            naive=values[np.where(places >= season, places - season, places - 1)],
-            moments=np.broadcast_to(moments, (len(places), *moments.shape)),
-        )
-
-    def _places(self, part: Part) -> np.ndarray:
-        """The steps that the table has rows for, with a window before them."""
-        return np.unique(part.places[part.places >= self.window])
-
-    def rows(self, x: Any, y: Any = None, weight: Any = None, lengths: Any = None) -> Rows:
-        """A row for each time that has a window before it."""
-        if isinstance(x, Rows):
-            return x
-        if y is not None or weight is not None:
-            raise AccelError("a series is its own target, and takes no row weights")
-        each = []
-        for part in self.as_series(x).parts:
-            suggested = part.spacing.seasons if part.spacing else ()
-            season = self.baselines.season or round(next(iter(suggested), 1))
-            each.append(self.scaled_rows(self.scaled(part), self._places(part), season))
-        return SeriesRows.joined(each)
-
-    def linear_outputs(self, linear: Linear, rows: Rows) -> np.ndarray:
-        """[rows, columns], in the unit of the outputs."""
-        past = rows.x.reshape(len(rows), self.window, self.net.outputs)
-        return linear(past, getattr(rows, "steps", None)).astype(np.float32)
-
-    def plan_rows(self, rows: Rows) -> Rows:
-        """The nets learn what their linear part leaves."""
-        assert rows.y is not None
-        return Rows(rows.x, rows.y - self.linear_outputs(self.predictors()[0], rows), rows.weight)
-
-    def member_outputs(self, rows: Rows) -> Iterator[np.ndarray]:
-        linear, start = self.linear_outputs(self.blended_linear(), rows), 0
-        for batch in super().member_outputs(rows):
-            yield np.float32(self.shares[0, 0]) * batch + linear[start : start + batch.shape[1]]
-            start += batch.shape[1]
-
-    def _in_units(self, rows: SeriesRows, scaled: np.ndarray) -> np.ndarray:
-        """The shown columns of [..., rows, columns], in the user's units."""
-        return self.scaling.undo(scaled, rows.moments[:, 0], rows.moments[:, 1])[..., self.shown]
-
-    def _following(self, rows: SeriesRows, outputs: np.ndarray) -> np.ndarray:
-        return self._in_units(rows, rows.last + outputs * self.changes)
-
-    def _by_table_row(self, series: Series, values: np.ndarray) -> np.ndarray:
-        """From a value for each of `rows`. Those with no window before them get NaN."""
-        found, start = np.full((len(series), len(self.shown)), np.nan), 0
-        for part in series.parts:
-            places, late = self._places(part), part.places >= self.window
-            found[part.rows[late]] = values[start + np.searchsorted(places, part.places[late])]
-            start += len(places)
-        return found[:, 0] if len(self.shown) == 1 else found
-
-    def predict(self, x: Any, lengths: Any = None) -> np.ndarray:
-        """Each row as foreseen from the times before it; NaN for the first `window` of them."""
-        series = self.as_series(x)
-        rows: Any = self.rows(series)
-        return self._by_table_row(series, self._following(rows, self.outputs(rows)))
-
-    def spread(self, x: Any, lengths: Any = None) -> np.ndarray:
-        series = self.as_series(x)
-        rows: Any = self.rows(series)
-        members = self._following(rows, np.hstack(list(self.member_outputs(rows))))
-        return self._by_table_row(series, members.std(axis=0))
-
-    def predict_interval(self, x: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of the band one step ahead, each shaped as `predict`."""
-        series, reaches = self.as_series(x), []
-        for part in series.parts:
-            scaled = self.scaled(part)
-            low, high = self._band(part, scaled, scaled.values[-1:], level)
-            reaches.append(np.repeat((high - low) / 2, len(self._places(part)), axis=0))
-        rows: Any = self.rows(series)
-        middle, reach = rows.last + self.outputs(rows) * self.changes, np.vstack(reaches)
-        low, high = (self._in_units(rows, end) for end in (middle - reach, middle + reach))
-        return self._by_table_row(series, low), self._by_table_row(series, high)
-
-    def table(
-        self, x: Any, proba: bool = False, spread: bool = False, interval: float | None = None
-    ) -> list[tuple[str, Any]]:
-        if proba:
-            raise AccelError("this model predicts numbers, so it has no class probabilities")
-        series = self.as_series(x)
-        parts = {"{}": self.predict(series)}
-        if interval is not None:
-            parts["low({})"], parts["high({})"] = self.predict_interval(series, interval)
-        if spread:
-            parts["spread({})"] = self.spread(series)
-        return [
-            (title.format(name), column)
-            for title, values in parts.items()
-            for name, column in zip(self.names, values.reshape(len(series), -1).T, strict=True)
-        ]
-
-    def scored_targets(self) -> list[tuple[Target, slice]]:
-        """An output is a change, in units of its usual size at the series' mean level."""
-        offsets, scales = np.mean(list(self.scaling.moments.values()), axis=0)
-        units = self.changes * scales * np.exp(offsets * (self.scaling.floors > 0))
-        return [
-            (Target(name, scale=float(units[column]) or 1e-30), slice(column, column + 1))
-            for name, column in zip(self.names, self.shown, strict=True)
-        ]
-
-    def score_batches(self, batches: Iterable[tuple[np.ndarray, Rows]]) -> scores.Score:
-        ((outputs, rows),) = batches
-        assert isinstance(rows, SeriesRows) and rows.y is not None
-        truth = self._following(rows, rows.y)
-        predictions = {
-            "rmse": self._following(rows, outputs),
-            "last_value_rmse": self._in_units(rows, rows.last),
-            "seasonal_naive_rmse": self._in_units(rows, rows.naive),
-        }
-        known = ~np.isnan(truth)
-        score: scores.Score = {"rows": len(rows), "scored": int(known.any(axis=1).sum())}
-        score |= {"loss": scores.mean_loss(self.net.heads, self.loss, outputs, rows)}
-        count = int(known.sum()) or np.nan
-        return score | {
-            name: float(np.sqrt(np.square(values - truth)[known].sum() / count))
-            for name, values in predictions.items()
-        }
-
-    def _seen(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
-        """[time] each: the rows that it trained on, and the others that chose its epoch."""
-        values = self.hashed_values(part)
-        trained, validated = (
-            windows.marked(values, self.window, marks.get(part.label, []))
-            for marks in (self.marks, self.validation_marks)
-        )
-        return trained, validated & ~trained
-
-    def evaluate(self, x: Any, y: Any = None, lengths: Any = None) -> dict[str, Any]:
-        """One step ahead, beside repeating the last value and that of a season before.
-
-        The main score is of new rows. Those that the model has seen are scored apart, under
-        `trained` and `validation`. With no new rows, the last of those is the main score too.
-        """
-        if isinstance(x, Rows):
-            return self.score_batches([(self.outputs(x), x)])
-        series = self.as_series(x)
-        rows = self.rows(series, y)
-        outputs = self.outputs(rows)
-        trained, validated = np.hstack(
-            [np.array(self._seen(p))[:, self._places(p)] for p in series.parts]
-        )
-        kinds = {"trained": trained, "validation": validated, "new": ~(trained | validated)}
-        found = {
-            k: self.score_batches([(outputs[v], rows.take(v))]) for k, v in kinds.items() if v.any()
-        }
-        main = found.pop("new", None) or next(reversed(found.values()))
-        return main | found | {"new_rows": int(kinds["new"].sum())}
 
     def noise(self, series: Scaled) -> np.ndarray:
         """[columns]: of several series, how large this one's errors tend to be; else 1."""
@@ -434,3 +106,32 @@ class SeriesModel(Model):
         ends = np.array(self._band(part, scaled, paths.mean(axis=0), level))
         paths, ends = (self.scaling.undo(a, scaled.offsets, scaled.scales) for a in (paths, ends))
         return np.vstack([paths.mean(axis=0, keepdims=True), ends])[:, -steps:, self.shown]
+
+    def predict_interval(self, x: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the band one step ahead, each shaped as `predict`."""
+        series, reaches = self.as_series(x), []
+        for part in series.parts:
+            scaled = self.scaled(part)
+            low, high = self._band(part, scaled, scaled.values[-1:], level)
+            reaches.append(np.repeat((high - low) / 2, len(self._places(part)), axis=0))
+        rows: Any = self.rows(series)
+        middle, reach = rows.last + self.outputs(rows) * self.changes, np.vstack(reaches)
+        low, high = (self._in_units(rows, end) for end in (middle - reach, middle + reach))
+        return self._by_table_row(series, low), self._by_table_row(series, high)
+
+    def table(
+        self, x: Any, proba: bool = False, spread: bool = False, interval: float | None = None
+    ) -> list[tuple[str, Any]]:
+        if proba:
+            raise AccelError("this model predicts numbers, so it has no class probabilities")
+        series = self.as_series(x)
+        parts = {"{}": self.predict(series)}
+        if interval is not None:
+            parts["low({})"], parts["high({})"] = self.predict_interval(series, interval)
+        if spread:
+            parts["spread({})"] = self.spread(series)
+        return [
+            (title.format(name), column)
+            for title, values in parts.items()
+            for name, column in zip(self.names, values.reshape(len(series), -1).T, strict=True)
+        ]
