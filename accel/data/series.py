@@ -84,8 +84,8 @@ class Series:
         return self.only.future(steps)
 
     def require_window(self, window: int, after: int = 1) -> None:
-        """Refuse it unless a series has `window` steps and `after` more; with 0, unless all do."""
-        part = (max if after else min)(self.parts, key=len)
+        """Refuse it unless some series has `window` steps and `after` more."""
+        part = max(self.parts, key=len)
         if len(part) < window + after:
             what = f"the series {part.label!r}" if part.label else self.table.origin or "the series"
             if self.table.lines is not None and self.table.by_line and len(part.rows):

@@ -199,7 +199,8 @@ class _Builder:
 
     def output(self, weights: np.ndarray) -> Any:
         """Add the layers of the member that has these weights."""
-        net, values = self.net, {INPUT: self.input}
+        net = self.net
+        values: dict[str, Any] = {INPUT: self.input}
         for node in (node for group in net.groups for node in group.nodes):
             # A subclass would be taken for the layer that it extends.
             is_ours = type(node.layer).__module__.startswith("accel.")

@@ -238,3 +238,25 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
 def test_full_batch_optimisers_are_backtested_too(optimizer):
     fitted = accel.fit(WAVE, model="mlp", hidden=[4], window=6, optimizer=optimizer, **BRIEF)
     assert fitted.summary["backtest"]["predictors"]["nets"]["first_step_rmse"] < 3
+
+
+@pytest.mark.parametrize(("spike", "unit"), [(999_999, 1), (-9999, 1), (0, 1e200)])
+def test_a_lone_wild_value_or_a_vast_unit_does_no_harm(spike, unit):
+    level = 100 + 10 * np.sin(TIME * 2 * np.pi / 7)
+    values = unit * (level + np.random.default_rng(0).normal(size=240))[:200]
+    values[190] = spike or values[190]
+    with np.errstate(over="ignore"):
+        model = accel.fit(dated(values), model="mlp", window="auto", **BRIEF).model
+    middle, low, high = model.forecast_interval(values, 7)[..., 0] / unit
+    same(middle, level[200:207], 0.02)
+    assert (high - low < 8).all()
+
+
+def test_a_series_shorter_than_the_window_does_not_stop_the_others(accel_command):
+    pd.concat([dated(WAVE).assign(k="old"), dated(WAVE[:3]).assign(k="new")]).to_csv(
+        "s.csv", index=False
+    )
+    accel_command("train", "s.csv", "--series", "k", "--target", "y", *QUICK, "--epochs", 2)
+    table = read_csv(accel_command("forecast", "m", "s.csv", "--steps", 1).out)
+    assert table["k"].tolist() == ["old", "new"]
+    assert table["low(y)"][1] < WAVE[3] < table["high(y)"][1]

@@ -20,6 +20,7 @@ from accel.families.series import windows
 from accel.families.series.backtest import UNTESTED_SHARES, backtest
 from accel.families.series.baselines import Structure
 from accel.families.series.model import SeriesModel
+from accel.families.series.scaling import spikes
 from accel.files import is_path
 from accel.graph.net import Net
 from accel.graph.serialisation import read_toml
@@ -227,6 +228,10 @@ def _new_model(net: Net, problem: SeriesProblem, settings: dict[str, Any]) -> Se
     structure, parts = problem.structure, problem.train.parts
     assert structure
     _log.info("%s", _describe(structure, problem.codec.input_names))
+    for part in parts:
+        for row, column in np.argwhere(spikes(part.values)[part.places])[:3]:
+            where = problem.train.table.where(part.rows[row], problem.codec.input_names[column])
+            _log.warning("%s: this value is far from all the others, and is read as a gap", where)
     season = structure.season if structure.season <= structure.window else 1
     series = [structure.scaling.apply(part, season) for part in parts]
     steps = np.vstack([np.diff(one.values.astype(np.float64), axis=0) for one in series])

@@ -47,12 +47,13 @@ class SeriesModel(OneStepModel):
                 total = total + shares[:, place] * linear_paths(linear, *start)
         return total
 
-    def _forecast(self, part: Part, series: Scaled, steps: int) -> np.ndarray:
+    def _forecast(self, series: Scaled, steps: int) -> np.ndarray:
         """[members, steps, columns], scaled. Empty rows at the end are forecast first."""
         if check_int("steps", steps) > MAX_FORECAST_STEPS:
             raise AccelError(f"a forecast is limited to {MAX_FORECAST_STEPS:,} steps")
-        origin = max(len(part) - int(series.observed[::-1].any(axis=1).argmax()), self.window)
-        paths = self._paths(series, np.array([origin]), len(part) - origin + steps)[:, 0]
+        series = series.padded(self.window)
+        origin = max(len(series) - int(series.observed[::-1].any(axis=1).argmax()), self.window)
+        paths = self._paths(series, np.array([origin]), len(series) - origin + steps)[:, 0]
         in_units = self.scaling.undo(paths, series.offsets, series.scales)
         sound = ((np.abs(paths) < LIMIT / 1e4) & (in_units < 1e300)).all(axis=(0, 2))[-steps:]
         if not sound.all():
@@ -82,7 +83,7 @@ class SeriesModel(OneStepModel):
         """The ends around a scaled path [steps, columns]."""
         check_level(level)
         band = self.band or self._band_from_new_rows(part, series, len(path))
-        if band is None:
+        if band is None or len(part) < self.window:
             return cautious_band(series.values, path, self.changes, level)
         growth = self.blended_linear().error_growth(len(path), self.changes)
         reach = band.reach(growth, level) * self.noise(series)
@@ -95,14 +96,14 @@ class SeriesModel(OneStepModel):
         """
         part = self.as_series(series, 0).only
         scaled = self.scaled(part)
-        paths = self._forecast(part, scaled, steps)[:, -steps:]
+        paths = self._forecast(scaled, steps)[:, -steps:]
         return self.scaling.undo(paths, scaled.offsets, scaled.scales)[..., self.shown]
 
     def forecast_interval(self, series: Any, steps: int, level: float = 0.95) -> np.ndarray:
         """[3, steps, shown columns]: the forecast, then the low and high ends of its band."""
         part = self.as_series(series, 0).only
         scaled = self.scaled(part)
-        paths = self._forecast(part, scaled, steps)
+        paths = self._forecast(scaled, steps)
         ends = np.array(self._band(part, scaled, paths.mean(axis=0), level))
         paths, ends = (self.scaling.undo(a, scaled.offsets, scaled.scales) for a in (paths, ends))
         return np.vstack([paths.mean(axis=0, keepdims=True), ends])[:, -steps:, self.shown]

@@ -150,7 +150,8 @@ class OneStepModel(Model):
         elif not isinstance(x, Series):
             values = self.codec.input_table(np.reshape(x, (len(x), -1))).values
             x = Series.of_table(Table(values, self.codec.input_names), tuple(self.shown))
-        x.require_window(self.window, after)
+        if after or self.label_column is None:  # a short series must not stop others' forecasts
+            x.require_window(self.window, after)
         return x
 
     def hashed_values(self, part: Part) -> np.ndarray:

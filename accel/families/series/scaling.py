@@ -10,6 +10,10 @@ from accel.data import Codec
 from accel.data.series_parts import Part
 from accel.errors import AccelError
 
+MAX_SPIKE_SHARE = 0.002
+SPIKE_RANGES = 30
+"""How far out a spike is, in widths of the range that holds 90% of the values."""
+
 
 @dataclass(frozen=True)
 class Scaled:
@@ -41,10 +45,33 @@ class Scaled:
         known = self.observed[inside] & (places == inside)[..., None]
         return np.where(known, self.values[inside], np.nan)
 
+    def padded(self, length: int) -> "Scaled":
+        """At least so long, with copies of its first row before it."""
+        if (more := length - len(self)) <= 0:
+            return self
+        values, observed = (
+            np.pad(a, [(more, 0), (0, 0)], "edge") for a in (self.values, self.observed)
+        )
+        return replace(self, values=values, observed=observed, first_step=self.first_step - more)
+
     def between(self, start: int, stop: int) -> "Scaled":
         rows = slice(start := max(start, 0), max(stop, 0))
         values, observed = self.values[rows], self.observed[rows]
         return replace(self, values=values, observed=observed, first_step=self.first_step + start)
+
+
+def spikes(values: np.ndarray) -> np.ndarray:
+    """[steps, columns]: lone values, such as 999999, that are far beyond any that a series has."""
+    found = np.zeros(values.shape, bool)
+    for column, marks in zip(values.T, found.T, strict=True):
+        known = np.flatnonzero(~np.isnan(column))
+        if len(known) >= 20:
+            low, high = np.quantile(column[known], [0.05, 0.95])
+            reach = SPIKE_RANGES * (high - low) or np.inf
+            far = np.pad((column[known] < low - reach) | (column[known] > high + reach), 1)
+            if far.sum() <= max(1, MAX_SPIKE_SHARE * len(known)):  # more are a part of the series
+                marks[known] = far[1:-1] & ~far[:-2] & ~far[2:]
+    return found
 
 
 def _filled(values: np.ndarray, season: int) -> np.ndarray:
@@ -76,11 +103,13 @@ class Scaling:
     floors: [columns]. Above 0, the column's logarithm is taken first, of at least this value.
     lows: [columns], the least prediction: 0 for a column that was never negative.
     moments: for each series' label, its offsets and scales.
+    drops_spikes: whether `spikes` count as gaps.
     """
 
     floors: np.ndarray
     lows: np.ndarray
     moments: dict[str, np.ndarray]
+    drops_spikes: bool = False
 
     @classmethod
     def of_codec(cls, codec: Codec) -> "Scaling":
@@ -91,9 +120,10 @@ class Scaling:
     @classmethod
     def fit(cls, parts: Sequence[Part], logs: np.ndarray | bool) -> "Scaling":
         """logs: [columns], whether to take logarithms of those that are always above 0."""
-        least = np.nan_to_num(np.fmin.reduce(np.vstack([part.values for part in parts])))
+        values = np.vstack([np.where(spikes(p.values), np.nan, p.values) for p in parts])
+        least = np.nan_to_num(np.fmin.reduce(values))
         floors = np.where(logs & (least > 0), least / 10, 0)
-        plain = cls(floors, np.where(least >= 0, 0, -np.inf), {})
+        plain = cls(floors, np.where(least >= 0, 0, -np.inf), {}, drops_spikes=True)
         return replace(plain, moments={part.label: plain._moments(part) for part in parts})
 
     @classmethod
@@ -102,29 +132,43 @@ class Scaling:
         moments = {label: np.array(pair, float) for label, pair in dict(plain["moments"]).items()}
         if any(pair.shape != (2, *signed.shape) for pair in moments.values()):
             raise AccelError("a series needs an offset and a scale for each column")
-        return cls(floors.reshape(signed.shape), np.where(signed, -np.inf, 0), moments)
+        return cls(
+            floors.reshape(signed.shape),
+            np.where(signed, -np.inf, 0),
+            moments,
+            bool(plain["drops_spikes"]),
+        )
 
     def to_json(self) -> dict[str, Any]:
         moments = {label: pair.tolist() for label, pair in self.moments.items()}
         signed = np.isinf(self.lows).tolist()
-        return {"floors": self.floors.tolist(), "signed": signed, "moments": moments}
+        return {
+            "floors": self.floors.tolist(),
+            "signed": signed,
+            "moments": moments,
+            "drops_spikes": self.drops_spikes,
+        }
 
-    def transformed(self, values: np.ndarray) -> np.ndarray:
+    def _transformed(self, values: np.ndarray) -> np.ndarray:
         """A copy, with the logarithms taken."""
         values, logs = values.astype(np.float64), self.floors > 0
+        if self.drops_spikes:
+            values[spikes(values)] = np.nan
         values[..., logs] = np.log(np.maximum(values[..., logs], self.floors[logs]))
         return values
 
     def _moments(self, part: Part) -> np.ndarray:
-        values = np.ma.masked_invalid(self.transformed(part.values))
+        values = np.ma.masked_invalid(self._transformed(part.values))
         varies = np.ma.ptp(values, axis=0).filled(0) > 0
-        return np.array([values.mean(axis=0).filled(0), values.std(axis=0).filled(0) * varies])
+        size = np.abs(values).max(axis=0).filled(0) + 1e-300  # so that squares do not overflow
+        mean, deviation = (values / size).mean(axis=0), (values / size).std(axis=0)
+        return size * [mean.filled(0), deviation.filled(0) * varies]
 
     def apply(self, part: Part, season: int = 1) -> Scaled:
         """A series that the model has not met is standardised by its own rows."""
         known = self.moments.get(part.label)
         offsets, scales = self._moments(part) if known is None else known
-        values = (self.transformed(part.values) - offsets) / np.where(scales, scales, np.inf)
+        values = (self._transformed(part.values) - offsets) / np.where(scales, scales, np.inf)
         observed, first = ~np.isnan(values), part.spacing.first_step if part.spacing else 0
         return Scaled(_filled(values, season).astype(np.float32), observed, first, offsets, scales)
 
