@@ -21,7 +21,7 @@ NET = Net(INPUTS, [Dense(HIDDEN, "tanh"), Dense(1)])
 
 def restarts(sources: Sources) -> Call:
     """SciPy is slow, so it runs only the restarts that are scored."""
-    sources.used.add("Friedman's function")
+    sources.used.add("synthetic Friedman function")
     members, iterations = sources.sized(64, SCORED_MEMBERS), sources.sized(50, 5)
     settings = {"members": members, "iterations": iterations}
     shares = {"scipy": SCORED_MEMBERS / members}

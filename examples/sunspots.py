@@ -7,7 +7,7 @@ import sys
 
 import accel
 
-fitted = accel.fit(sys.argv[1], window=24, validation=0.2, epochs=10)
+fitted = accel.fit(sys.argv[1], window=24, validation=0.2, epochs=3)
 score = fitted.summary["validation"]
 print(f"beats repeating the last value: {score['rmse'] < score['last_value_rmse']}")
 

@@ -57,6 +57,7 @@ NETS = {
             (2, 7, 9),
             [
                 L.RandomShift(1),
+                L.RandomFlip(),
                 L.Conv(3, (2, 3), padding="same", bias=False),
                 L.BatchNorm("leaky_relu"),
                 L.MaxPool(3, 2),

@@ -69,7 +69,7 @@ def _blaming(node: Node) -> Iterator[None]:
 
 def _named(layers: Sequence[Layer | Node]) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    chosen_names = {item.name for item in layers if isinstance(item, Node)}
+    chosen_names = {str(item.name) for item in layers if isinstance(item, Node)}
     counts: dict[str, int] = {}
     previous = INPUT
     if not 0 < len(layers) <= MAX_NODES:

@@ -49,6 +49,7 @@ _TERMS: dict[str, Callable[..., Any]] = {
     "min": torch.minimum,
     "softplus": functional.softplus,
 }
+_TAKEN = {*dir(fx.GraphModule), "meta", "_graph", "_code"}
 _MAKES_NEW_TENSOR = (layers.Dense, layers.Conv, layers.BatchNorm, layers.Sum)
 _FLATTENING = (
     layers.Dense,
@@ -90,7 +91,12 @@ class _Builder:
         for parameter in module.parameters():
             parameter.requires_grad &= bool(node.rate)
         name = "".join(c if c.isascii() and c.isalnum() else "_" for c in node.name)
-        while hasattr(self.root, name) or not name.isidentifier() or keyword.iskeyword(name):
+        while (
+            name in _TAKEN
+            or hasattr(self.root, name)
+            or not name.isidentifier()
+            or keyword.iskeyword(name)
+        ):
             name = f"_{name}"
         self.root.add_module(name, module)
         return self._tracer.create_proxy("call_module", name, (x,), {})

@@ -17,14 +17,14 @@ cl = pytest.importorskip("pyopencl", reason="install accel's extra [opencl]")
     [("GPU", "LOCAL", 32), ("GPU", "GLOBAL", 32), ("CPU", "GLOBAL", 8), ("CPU", "LOCAL", 8)],
 )
 def test_a_gpu_gets_the_gpu_shape_whatever_it_says_of_its_local_memory(kind, local_memory, lanes):
-    from accel.backends.opencl import _usual_lanes
+    from accel.backends.opencl import _default_lanes
 
     device = SimpleNamespace(
         type=getattr(cl.device_type, kind),
         local_mem_type=getattr(cl.device_local_mem_type, local_memory),
         native_vector_width_float=8,
     )
-    assert _usual_lanes(device) == lanes
+    assert _default_lanes(device) == lanes
 
 
 @pytest.mark.parametrize("call", ["Buffer", "enqueue_copy", "enqueue_nd_range_kernel"])

@@ -19,7 +19,9 @@ from support import EXACT, open_device, same
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
 def test_every_workload_builds_without_real_data(workload, sources):
     assert workload.build(sources).amount > 0
-    assert all(name == "digits" or name.startswith("synthetic ") for name in sources.used)
+    assert all(
+        name in ("digits", "diabetes") or name.startswith("synthetic ") for name in sources.used
+    )
 
 
 def test_real_data_is_used_and_synthetic_data_has_its_shapes(data_folder, tmp_path):
@@ -50,7 +52,7 @@ def test_workloads_are_chosen_by_name_group_or_sweep():
         return [workload.name for workload in select(given, False, gpu)]
 
     assert names("cnn") == ["cnn"]
-    assert names("populations", "batch")[:3] == ["diabetes", "thyroid", "batch-1"]
+    assert names("populations", "batch")[:4] == ["diabetes", "thyroid", "lm", "batch-1"]
     assert names("train-10x") == ["train-1x", "train-10x"]
     assert set(names(gpu=True)) - set(names()) == {"cnn-99"} == set(names("cnn-99"))
     with pytest.raises(AccelError, match="unknown workload 'mpl'"):
@@ -85,7 +87,7 @@ def test_peers_run_on_the_hardware_of_our_devices_and_share_its_peak(monkeypatch
 
     def peers(backend):
         chosen = competitors.chosen_devices(devices, [backend])
-        return competitors.peers_beside(chosen, competitors.PEERS)
+        return competitors.peers_beside(chosen, ["torch", "jax", "sklearn", "fann"])
 
     assert [peer.name for peer in peers("auto")] == ["torch-gpu", "torch-graphs", "sklearn", "fann"]
     assert [peer.name for peer in peers("cpu")] == ["torch", "sklearn", "fann"]

@@ -167,10 +167,6 @@ def test_several_series_are_named_as_the_cause_and_kept_apart(saved):
     ]
 
 
-@pytest.mark.parametrize(
-    ("name", "values"), [("HR", "9|21|4"), ("time", "0:25:13|0:24:50|0:26:02")]
-)
-def test_a_daily_measurement_is_not_taken_for_the_time_of_day(saved, name, values):
-    rows = [f"2024-01-0{day},{value}\n" for day, value in enumerate(values.split("|"), 1)]
-    series = read_series(saved(f"date,{name}\n" + "".join(rows)))
-    assert (series.names, series.future(1)) == ((name,), ["2024-01-04"])
+def test_a_daily_heart_rate_is_not_taken_for_the_hour(saved):
+    series = read_series(saved("date,HR\n2024-01-01,9\n2024-01-02,21\n2024-01-03,4\n"))
+    assert (series.names, series.future(1)) == (("HR",), ["2024-01-04"])

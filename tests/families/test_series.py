@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import accel
-from support import same
+from support import open_device, same
 
 TIME = np.arange(240)
 WAVE = 1000 + 50 * np.sin(TIME / 3) + np.random.default_rng(0).normal(size=240)
@@ -101,7 +101,7 @@ def test_a_series_shorter_than_the_window_is_refused(accel_command):
 def test_sunspots_are_foreseen_better_than_by_the_last_value(data_folder, tmp_path):
     whole = data_folder / "series/monthly-sunspots.csv"
     (tmp_path / "past.csv").write_bytes(b"".join(whole.read_bytes().splitlines(True)[: 1 + 2256]))
-    model = accel.fit(tmp_path / "past.csv", window=24, members=4).model
+    model = accel.fit(tmp_path / "past.csv", window=24, backend=open_device("native")).model
     score = model.evaluate(model.read([whole]))
     assert score["rows"] == 564 and score["rmse"] < 18.4 < score["last_value_rmse"]
 
