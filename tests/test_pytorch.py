@@ -184,6 +184,15 @@ def test_a_step_of_training_on_logits_is_pytorch_s(torch):
     same(model.to_torch().train()(torch.tensor(x)).detach(), module(torch.tensor(x)).detach(), 1e-4)
 
 
+def test_a_module_is_fine_tuned_for_other_classes(torch):
+    nn, (x, y) = torch.nn, blobs()
+    start = accel.from_torch(
+        nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 5)), 3, loss="ce"
+    )
+    labels = np.array(["a", "b", "c"])[y]
+    assert np.mean(accel.fit(x, labels, init=start, epochs=300).model.predict(x) == labels) > 0.9
+
+
 def test_what_cannot_be_held_is_refused_by_name(torch):
     nn, shared = torch.nn, torch.nn.Linear(4, 4)
     refused = [

@@ -59,6 +59,7 @@ def _name(setting: Any) -> str:
 
 
 def _print(facts: dict[str, Any]) -> None:
+    from accel.families.results import backtest_text
     from accel.layers.layer import shape_text
 
     rows = [("input", "", "", "", shape_text(facts["input"]), 0)]
@@ -74,8 +75,12 @@ def _print(facts: dict[str, Any]) -> None:
     nets = "one net" if facts["members"] == 1 else f"the average of {facts['members']} nets"
     print(f"\n{nets} of {facts['parameters']:,} parameters; loss {_name(facts['loss'])}")
     for key, value in facts["about"].items():
-        pairs = value.items() if isinstance(value, dict) else None
-        print(f"{key}: {', '.join(f'{k} {v}' for k, v in pairs) if pairs else value}")
+        if key == "backtest" and value:
+            print(backtest_text(value))
+        elif isinstance(value, dict):
+            print(f"{key}: {', '.join(f'{k} {v}' for k, v in value.items())}")
+        elif value is not None:
+            print(f"{key}: {value}")
     for line in facts["data"]:
         print(line)
     if "importance" in facts:

@@ -16,7 +16,7 @@ from accel.families.problem import Problem, Sources
 from accel.families.series.family import SeriesProblem, load_series, remembering, series_recipe
 from accel.families.series.model import SeriesModel
 from accel.graph.net import Net, Node
-from accel.layers import Dense, Layer, Outputs
+from accel.layers import Dense, Layer, Outputs, Softmax
 from accel.models.model import Model
 from accel.ops.costs import Loss
 from accel.training.history import History
@@ -48,7 +48,7 @@ def _with_new_outputs(start: Model, codec: Codec, **settings: Any) -> tuple[Mode
     """An untrained model whose last dense layer suits `codec`, and that layer's name."""
     assert start.codec
     net, last = start.net, start.net.nodes[start.net.output]
-    if isinstance(last.layer, Outputs):
+    if isinstance(last.layer, Outputs | Softmax):
         last = net.nodes[last.inputs[0]]
     if not isinstance(last.layer, Dense) or last.layer.tied_to or not net.nodes[last.name].rate:
         raise AccelError(

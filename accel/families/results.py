@@ -36,7 +36,8 @@ def _shortfall(score: Score) -> str | None:
     return None
 
 
-def _backtest_text(backtest: dict[str, Any]) -> str:
+def backtest_text(backtest: dict[str, Any]) -> str:
+    """A forecaster's comparison of its predictors, as a table."""
     from tabulate import tabulate
 
     rows = [[name, *figures.values()] for name, figures in backtest["predictors"].items()]
@@ -136,7 +137,7 @@ class Fitted:
         if score := self.cross_validation:
             lines.append(f"cross-validated on {len(score['folds'])} folds: {score_text(score)}")
         if backtest := self.findings.get("backtest"):
-            lines.append(_backtest_text(backtest))
+            lines.append(backtest_text(backtest))
         return "\n".join(lines)
 
     def __repr__(self) -> str:

@@ -25,5 +25,7 @@ def plot_search(path: PathLike, minima: np.ndarray, trail: np.ndarray, seconds: 
         )
         if wide:
             log_scale(spread, "x")
+        else:
+            spread.locator_params("x", nbins=4)  # close errors have long labels
         if trail[0, 2] > 10 * trail[-1, 2] > 0:
             log_scale(progress)
