@@ -26,7 +26,7 @@ def _series(runs: Sequence[Run]) -> list[tuple[str, Run, str, dict[str, Any]]]:
         )
         for number, (label, run) in enumerate(zip(labels(runs), runs, strict=True))
         for mark, device in enumerate(devices)
-        if any(key[1] == device for key in run.timings)
+        if any(key[1] == device and (t.lead or t.peak_share) for key, t in run.timings.items())
     ]
 
 
@@ -56,7 +56,13 @@ def plot_comparison(path: PathLike, runs: Sequence[Run]) -> None:
         leads.set_xticks([tick for tick in ticks if low <= tick <= high])
         leads.set_yticks(range(len(names)), names)
         leads.set(xlabel="times as fast as the fastest peer", ylim=(len(names) - 0.5, -0.5))
-        shares.set(xlabel="share of the device's peak arithmetic rate", xlim=(0, 1))
+        shares.set(
+            xlabel="share of the device's peak arithmetic rate",
+            xlim=(0, max(1, shares.get_xlim()[1])),
+        )
+        leads.set_title("accel's lead")
+        shares.set_title("its use of the hardware")
+        leads.set_ylabel("workload")
         shares.xaxis.set_major_formatter("{x:.0%}")
         for axes in (leads, shares):
             axes.grid(alpha=0.3)

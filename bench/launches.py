@@ -71,11 +71,11 @@ def report(arch: str, only: Sequence[str] = ()) -> dict[str, Any]:
     """For each workload, its launches with what ptxas says of their kernels."""
     architecture = choose("architecture", arch, ARCHITECTURES)
     chosen = [w for w in select(only or GROUPS, quick=False, gpu=True) if w.group in GROUPS]
-    if not chosen:
-        raise AccelError(f"only the workloads of {', '.join(GROUPS)} have training steps")
     with tempfile.TemporaryDirectory(prefix="accel-bench-") as scratch:
         data = Sources(None, Path(scratch))
         steps = {w.name: step_launches(w.build(data), architecture.shape) for w in chosen}
+    if not (steps := {name: launches for name, launches in steps.items() if launches}):
+        raise AccelError(f"only the nets of {', '.join(GROUPS)} have training steps to show")
     sources = list({launch.source() for launches in steps.values() for launch in launches})
     _log.info("compiling %d kernels for %s", len(sources), arch)
     with ThreadPoolExecutor(host_cores()) as threads:
