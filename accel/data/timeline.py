@@ -79,11 +79,11 @@ def _by_weekdays(dates: Any) -> tuple[Spacing, np.ndarray] | None:
     import pandas as pd
 
     days = dates.to_numpy().astype("datetime64[D]")
-    steps, used = np.diff(days).astype(int), np.isin(range(7), dates.dayofweek)
+    steps, used = np.diff(days).astype(int), np.isin(range(7), dates.day_of_week)
     if steps.min() != 1 or steps.max() == 1 or used.all():
         return None
     if steps.sum() < 28:  # too short to show any other week than the usual one
-        if used[5:].any() or (np.diff(dates.dayofweek) > 0).all():
+        if used[5:].any() or (np.diff(dates.day_of_week) > 0).all():
             return None
         used = np.arange(7) < 5
     mask, count = "".join(str(int(day)) for day in used), int(used.sum())

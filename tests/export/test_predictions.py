@@ -16,7 +16,7 @@ from accel.data import Codec, Column, Target
 from accel.export import export
 from accel.ops.formula import CALLS, Formula
 from accel.ops.functions import FUNCTIONS, Function
-from support import normal, same
+from support import normal, require_program, same
 
 CLOSE = 1e-5
 
@@ -191,6 +191,7 @@ def test_both_files_state_the_labels_as_they_are(compiled, awkward, tmp_path):
 
 
 def test_a_program_uses_the_command_s_c_file_as_its_header(accel_command, tmp_path):
+    require_program("cc", "a C compiler")
     accel_command("train", "iris", "--epochs", 50, "--out", "iris.safetensors")
     accel_command("export", "iris.safetensors", "--format", "c", "--name", "iris", "--out", "i.c")
     (tmp_path / "main.c").write_text(

@@ -179,7 +179,7 @@ def test_growth_that_multiplies_goes_on_multiplying():
 def test_weekends_that_are_always_zero_stay_under_one(accel_command, window):
     accel_command("train", CASES / "weekends.csv", "--window", window, "--epochs", 3, "--out", "m")
     table = read_csv(accel_command("forecast", "m", CASES / "weekends.csv", "--steps", 14).out)
-    weekend = pd.to_datetime(table["date"]).dt.dayofweek >= 5
+    weekend = pd.to_datetime(table["date"]).dt.day_of_week >= 5
     assert table["y"][weekend].between(0, 1).all() and table["y"][~weekend].mean() > 3
 
 
