@@ -96,7 +96,7 @@ def read_dates(table: Table, names: Sequence[str], day_first: bool | None) -> li
         readings = [_in_one_century(dates) for dates in readings]
     if (readings[0] == readings[0].astype("datetime64[D]")).all():
         for name in (name for name in names[1:] if _is_time_of_day(table, name)):
-            if name in table.words and look_like_durations(table.words[name]):
+            if name in table.words:
                 seconds = parse_durations(table, name)
             else:
                 unit = 1 if name in table.quantities else _CLOCK_PARTS[canonical(name)]

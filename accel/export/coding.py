@@ -166,7 +166,7 @@ def _series_features(model: SeriesModel, offsets: np.ndarray, scales: np.ndarray
 def _series(model: SeriesModel) -> Coding:
     """The nets and the linear part give the change from the last row."""
     if model.label_column is not None:
-        raise AccelError("a model of several series scales each in its own way; export one of one")
+        raise AccelError("a model of several series cannot be exported; train a model for each")
     columns, (offsets, scales) = model.codec.columns, model.scaling.moments[""]
     features, linear = _series_features(model, offsets, scales), model.blended_linear()
     weights: np.ndarray = np.zeros((model.window, len(columns), len(columns)))

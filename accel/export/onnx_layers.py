@@ -71,11 +71,7 @@ def _piecewise_linear(context: _NodeContext) -> str:
 
 def _convolution(context: _NodeContext) -> str:
     window, transposed = context.layer.window(context.shape), context.layer.transposed
-    axes = zip(
-        window.large, window.small, window.kernel, window.stride, window.padding, strict=True
-    )
-    # How far the last window reaches past the large map; below 0, the lines that it leaves.
-    after = [(small - 1) * s + k - before - large for large, small, k, s, before in axes]
+    after = window.overhang
     kernels = context.graph.constant(context.weights["weights"].transpose(3, 0, 1, 2))
     pads = [*window.padding, *(max(lines, 0) for lines in after)]
     if not transposed:

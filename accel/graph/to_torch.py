@@ -104,8 +104,7 @@ class _Builder:
     def _convolution(self, node: Node, layer: Any, x: Any, own: dict[str, np.ndarray]) -> Any:
         shape = self.net.shapes[node.inputs[0]]
         w, state = layer.window(shape), {"weight": own["weights"].transpose(3, 0, 1, 2)}
-        axes = zip(w.large, w.small, w.kernel, w.stride, w.padding, strict=True)
-        after = [(small - 1) * s + k - before - large for large, small, k, s, before in axes]
+        after = w.overhang
         edges = [w.padding[1], after[1], w.padding[0], after[0]]
         sizes = shape[0], layer.maps, w.kernel, w.stride
         if layer.transposed:

@@ -25,6 +25,11 @@ _KNOTS = np.array([-1.5, -0.5, 0.5])
 _RIDGES = np.geomspace(1e-3, 10, 9)
 
 
+def check_level(level: float) -> None:
+    if check_float(setting("interval"), level, 0, 1) == 0:
+        raise AccelError(f"{setting('interval')} must be a share between 0 and 1, such as 0.9")
+
+
 def _features(x: np.ndarray, prediction: np.ndarray, inputs: Sequence[int]) -> np.ndarray:
     """Three bounded ramps of the prediction and of each chosen input, which are standardised."""
     values = np.column_stack([prediction, x[:, list(inputs)]]).astype(np.float64)
@@ -124,8 +129,7 @@ class Calibration:
         self, target: Target, x: np.ndarray, members: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """[rows] each, in the target's units, from the members' outputs [members, rows]."""
-        if check_float(setting("interval"), level, 0, 1) == 0:
-            raise AccelError(f"{setting('interval')} must be a share between 0 and 1, such as 0.9")
+        check_level(level)
         mean = members.mean(axis=0)
         # Far from the training rows the members disagree by more than any held-out error shows.
         disagreement = NormalDist().inv_cdf((1 + level) / 2) * members.std(axis=0)

@@ -23,6 +23,12 @@ class Window:
     stride: Pair
     padding: Pair = (0, 0)
 
+    @property
+    def overhang(self) -> list[int]:
+        """By axis: how far the last window reaches past the large map; below 0, the lines left."""
+        axes = zip(self.large, self.small, self.kernel, self.stride, self.padding, strict=True)
+        return [(small - 1) * s + k - before - large for large, small, k, s, before in axes]
+
     def reach(self, axis: int, tap: int) -> tuple[slice, slice]:
         """Along an axis: the small positions whose `tap` is inside, and the large ones it is on."""
         stride, offset = self.stride[axis], tap - self.padding[axis]

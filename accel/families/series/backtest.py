@@ -17,7 +17,7 @@ from accel.errors import DivergedError
 from accel.families.series.bands import Band, independent_errors, mean_squares
 from accel.families.series.baselines import PREDICTORS, Structure
 from accel.families.series.linear import Linear
-from accel.families.series.model import MIN_BAND_ROWS, SeriesModel
+from accel.families.series.model import MAX_BAND_STEPS, MIN_BAND_ROWS, SeriesModel
 from accel.families.series.paths import linear_paths, net_paths
 from accel.families.series.rows import SeriesRows
 from accel.families.series.scaling import Scaled
@@ -32,7 +32,7 @@ from accel.training.trial_trainer import make_trainer
 
 FOLDS, FOLD_MEMBERS = 4, 2
 MIN_TRAINING_ROWS, MAX_TRAINING_ROWS = 4, 20_000
-MIN_STEPS, MAX_STEPS = 24, 400
+MIN_STEPS = 24
 FOLD_FORECASTS = 8000
 """Origins x steps."""
 PRIOR = np.array([0.2, 0.1, 0.6, 0.1])
@@ -148,7 +148,7 @@ def backtest(
     rows = sum(min(span, max(len(one) - model.window, 0)) for one in series)
     if span < FOLDS or rows < MIN_BAND_ROWS:
         return None
-    steps = min(max(MIN_STEPS, 2 * model.baselines.season), MAX_STEPS, span * 2 // 3)
+    steps = min(max(MIN_STEPS, 2 * model.baselines.season), MAX_BAND_STEPS, span * 2 // 3)
     edges = np.linspace(span + 1, 1, FOLDS + 1).round().astype(int).tolist()
     folds = [_fold(model, structure, series, range(b, a), steps) for a, b in pairwise(edges)]
     try:

@@ -6,20 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from accel.errors import AccelError, setting
-from accel.validation import check_float
-
 PRIOR_ERRORS = 3
 """The growth that the linear model expects counts as this many independent errors."""
 SHARES = np.linspace(0, 0.98, 50)
 CAUTION = 1.5
 RECENCY = 8
 """The latest error counts so many times the first, whose model had far fewer rows to learn from."""
-
-
-def check_level(level: float) -> None:
-    if check_float(setting("interval"), level, 0, 1) == 0:
-        raise AccelError(f"{setting('interval')} must be a share between 0 and 1, such as 0.9")
 
 
 def _student(level: float, freedom: Any) -> Any:

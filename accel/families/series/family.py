@@ -95,7 +95,7 @@ def load_series(sources: Sources, window: int | None, earlier: SeriesModel | Non
     past = replace(series, parts=tuple(part.between(0, len(part) - held) for part, held in pairs))
     if max(map(len, past.parts)) <= (window or 1):
         raise DataError(f"cannot hold out so many of {len(series)} rows with this window")
-    if any(np.isnan([part.values[:, t] for t in series.targets]).all() for part in past.parts[:1]):
+    if np.isnan(past.parts[0].values[:, list(series.targets)]).all():
         raise DataError(f"every target is missing; check {setting('target')}")
     codec = sources.codec or Codec.fit(past.dataset(), sources.options)
     report_reading(codec, series.notes)

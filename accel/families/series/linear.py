@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from accel.backends.memory import ceil_div
 from accel.families.series.scaling import Scaled
 from accel.families.series.windows import windows
 
@@ -117,14 +118,14 @@ class Linear:
 
 
 def examples(series: Sequence[Scaled], lags: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spread windows [rows, lags + 1, columns] that end in an observed row, and its step."""
+    """A sample of windows [rows, lags + 1, columns] that end in an observed row, and its step."""
     stride = sum(map(len, series)) // MAX_ROWS + 1
     found: list[np.ndarray] = [np.zeros((0, lags + 1, series[0].values.shape[1]))]
     steps: list[np.ndarray] = [np.zeros(0)]
     for one in (one for one in series if len(one) > lags):
         ends = np.flatnonzero(one.observed[lags:].any(axis=1))
         if stride > 1:  # a fixed stride could keep in step with a season
-            ends = np.random.default_rng(0).choice(ends, -(-len(ends) // stride), replace=False)
+            ends = np.random.default_rng(0).choice(ends, ceil_div(len(ends), stride), replace=False)
         found.append(windows(one.values, lags + 1)[ends])
         steps.append(one.first_step + lags + ends)
     return np.concatenate(found), np.concatenate(steps)

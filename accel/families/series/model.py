@@ -7,14 +7,15 @@ import numpy as np
 from accel.data.series_parts import Part
 from accel.errors import AccelError
 from accel.families.series import windows
-from accel.families.series.bands import Band, cautious_band, check_level, mean_squares
+from accel.families.series.bands import Band, cautious_band, mean_squares
 from accel.families.series.one_step import OneStepModel
 from accel.families.series.paths import LIMIT, linear_paths, net_paths
 from accel.families.series.scaling import Scaled
+from accel.models.calibration import check_level
 from accel.validation import check_int
 
 MAX_FORECAST_STEPS = 100_000
-MIN_BAND_ROWS = 10
+MIN_BAND_ROWS, MAX_BAND_STEPS = 10, 400
 BAND_ORIGINS = 200
 
 
@@ -67,7 +68,7 @@ class SeriesModel(OneStepModel):
         unseen = np.flatnonzero(~self._seen(part)[0][self.window :]) + self.window
         if len(unseen) < 2 * MIN_BAND_ROWS:
             return None
-        steps = min(steps, len(unseen) // 3, 400)
+        steps = min(steps, len(unseen) // 3, MAX_BAND_STEPS)
         origins = unseen[:: len(unseen) // BAND_ORIGINS + 1]
         errors = self._paths(series, origins, steps).mean(axis=0) - series.truth_after(
             origins, steps

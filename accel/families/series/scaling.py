@@ -90,7 +90,7 @@ def _filled(values: np.ndarray, season: int) -> np.ndarray:
                 column[step] = column[step - 1]
                 continue
             since = column[step - recent : step] - column[step - recent - season : step - season]
-            # Within a long gap the move is made only once, so that it does not add up to a trend.
+            # Within a long gap the move halves at each step, so it does not add up to a trend.
             moved = (float(since.mean()) if recent else 0.0) if before < step - 1 else moved / 2
             column[step] = column[step - season] + moved
     return values
