@@ -52,6 +52,12 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(saved, form):
     assert scored.fingerprint() == expected.fingerprint()
 
 
+def test_a_column_may_be_named_after_one_of_its_labels(saved):
+    rows = "".join(f"{n}.5,{n * n}.5,{('alive', 'dead')[n % 2]}\n" for n in range(12))
+    codec, coded = fitted(saved("age,weight,dead\n" + rows))
+    assert (codec.target_names, len(coded)) == (("dead",), 12)
+
+
 def test_other_formats_read_as_the_csv(saved, tmp_path, monkeypatch):
     expected = fitted(saved(CLEAN))[1].fingerprint()
     frame = pd.read_csv(io.StringIO(CLEAN))

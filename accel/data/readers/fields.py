@@ -166,8 +166,10 @@ def _parsed(
 
 def _sample_modes(columns: Sequence[Any], decimal: str) -> list[_Mode]:
     sample, modes = [column[:_SAMPLE_ROWS] for column in columns], [_Mode.TEXT] * len(columns)
-    wholes = []
-    for places, values in _parsed(sample, range(len(sample)), False, decimal):
+    # A cast is slow for each value that fails, so a few rows first rule out the columns of words.
+    firsts = _parsed([column[:8] for column in columns], range(len(columns)), False, decimal)
+    numbers, wholes = [place for places, _ in firsts for place in places], []
+    for places, values in _parsed(sample, numbers, False, decimal):
         distinct = 1 + (np.diff(np.sort(values, axis=1), axis=1) > 0).sum(axis=1)
         is_whole = ~(values % 1 > 0).any(axis=1)
         for place in np.array(places)[(distinct > min(MAX_CODES, values.shape[1] / 4)) & ~is_whole]:

@@ -358,6 +358,9 @@ def _guess_header(rows: Sequence[Row], decimal: str, name: str) -> bool:
     # pandas names unnamed columns 0, 1, 2, ...
     if first[:3] == ["0", "1", "2"] and all("." in field for field in rows[-1][1][:3]):
         votes[0] = "name"
+    # A column may be named after one of its labels, as `dead` with "dead" and "alive".
+    if votes.count("name") <= votes.count("label"):
+        votes = ["value" if vote == "label" else vote for vote in votes]
     if "value" in votes and "name" not in votes:
         return False
     if "value" not in votes and ("name" in votes or "new word" in votes or len(rows) == 1):
@@ -375,8 +378,10 @@ def _vote(field: str, below: list[str], decimal: str) -> str:
     below = [text for text in map(canonical, below) if text not in MISSING]
     if canonical(field) in MISSING:
         return ""
-    if to_number(field, decimal) is not None or canonical(field) in below:
+    if to_number(field, decimal) is not None:
         return "value"
+    if canonical(field) in below:
+        return "label"
     if 2 * sum(map(is_image_name, below)) > len(below):
         return "value" if is_image_name(field.strip()) else "name"
     if 2 * sum(_is_measurement(text, decimal) for text in below) > len(below):
