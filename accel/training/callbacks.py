@@ -77,8 +77,8 @@ class Validation(Callback):
     def on_epoch_end(self, run: Run) -> None:
         run.trainer.update_statistics()
         losses, scores = self._validator.measure()
-        run.watched = self._validator.watched(losses)
         run.history.validation_losses.append(losses)
+        run.watched = self._validator.watched(run.history.validation_losses)
         if scores is not None:
             run.history.validation_scores.append(scores)
 

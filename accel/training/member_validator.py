@@ -1,5 +1,6 @@
 """Scoring each member on rows of its own, with one plan for all of them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,16 +36,19 @@ class MemberValidator(Validator):
         self._model, rows = model, model.plan_rows(rows)
         count, scored = target_count(net, model.loss, rows), model.scored_targets()
         self.score_name = TargetScores(scored).main_name if scored else None
-        targets = rows.targets_at(slice(None))
-        self._own_rows = [targets.take(own) for own in places]
+        targets, alike = rows.targets_at(slice(None)), defaultdict(list)
+        for member, own in enumerate(places):
+            alike[own.tobytes()].append(member)
+        self._alike = [(same, targets.take(places[same[0]])) for same in alike.values()]
+        """The members that have the same rows, and those rows."""
         longest = max(map(len, places))
         steps = ceil_div(longest, forward_batch(net, members, 1, longest, device))
         run = round_up(ceil_div(longest, steps), device.shape.lanes if device.shape else 1)
         taken = np.zeros((members, steps * run), np.intp)
         row_weights = np.zeros(taken.shape)
-        for member, own in enumerate(places):
-            taken[member] = np.resize(own, steps * run)
-            row_weights[member, : len(own)] = step_weights(self._own_rows[member], 1)[:, 0]
+        for same, own_rows in self._alike:
+            taken[same] = np.resize(places[same[0]], steps * run)
+            row_weights[same, : len(own_rows)] = step_weights(own_rows, 1)[:, 0]
         order, weighing = (
             a.reshape(members, steps, run).swapaxes(0, 1).ravel() for a in (taken, row_weights)
         )
@@ -84,11 +88,13 @@ class MemberValidator(Validator):
 
     def measure(self) -> tuple[np.ndarray, np.ndarray | None]:
         reports = np.concatenate([self._next_report() for _ in range(self._loader.epoch_steps)], 2)
-        losses, scores = [], []
-        for report, rows in zip(reports, self._own_rows, strict=True):
-            outputs, costs = np.split(report[:, : len(rows)], [self._plan.output.features])
+        losses, scores = np.empty((2, len(reports)))
+        for members, rows in self._alike:
+            outputs, costs = np.split(
+                reports[members, :, : len(rows)], [self._plan.output.features], 1
+            )
             score = TargetScores(self._model.scored_targets())
-            score.add(outputs.T[None], rows, slice(None))
-            losses.append(costs.sum(dtype=np.float64) / len(rows))
-            scores.append(score.overall().get(score.main_name, [np.nan])[0])
-        return np.array(losses), np.array(scores) if self.score_name else None
+            score.add(outputs.mT, rows, slice(None))
+            losses[members] = costs.sum(axis=(1, 2), dtype=np.float64) / len(rows)
+            scores[members] = score.overall().get(score.main_name, np.nan)
+        return losses, scores if self.score_name else None

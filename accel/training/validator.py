@@ -1,6 +1,6 @@
 """Scoring weights that are on a device, against rows that stay there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -77,9 +77,9 @@ class Validator:
             scores.add(outputs, self.rows, taken)
         return scores.overall().get(scores.main_name, np.full(self._plan.members, np.nan))
 
-    def watched(self, losses: np.ndarray) -> np.ndarray:
-        """What chooses each member's best epoch."""
-        return losses
+    def watched(self, curve: Sequence[np.ndarray]) -> np.ndarray:
+        """What chooses each member's best epoch. curve: their losses in each epoch so far."""
+        return curve[-1]
 
     def measure(self) -> tuple[np.ndarray, np.ndarray | None]:
         """[members] each: the mean loss, and the score."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -30,9 +31,10 @@ def _accel(train: Path, test: Path, backend: str | None) -> Result:
         out = Path(folder, "model.safetensors")
         command = [sys.executable, "-m", "accel", "train", str(train), "--out", str(out), "--json"]
         command += ["--quiet", "--backend", backend or "auto"]
-        for more in (["--epochs", "1"], []):  # the first fills the cache of kernels
+        variables = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+        for more in (["--epochs", "1"], []):  # the first fills the caches
             started = time.perf_counter()
-            child = subprocess.run(command + more, capture_output=True, text=True)
+            child = subprocess.run(command + more, capture_output=True, text=True, env=variables)
             if child.returncode:
                 raise AccelError(f"accel train {train} failed: {child.stderr.strip()}")
         result: Result = {"seconds": time.perf_counter() - started}

@@ -92,7 +92,7 @@ def test_variants_differ_are_weighed_and_resume(tmp_path):
     options = {"epochs": 4, "members": 32}
     model = accel.fit(x, y, **options).model
     assert len(set(model.member_shares.round(9))) >= 4
-    assert set(model.about["recipe"]["dropout"]) == {0, 0.07}
+    assert set(model.about["recipe"]["dropout"]) == {0, 0.07, 0.12}
     ramps = model.parameter("dense1.weights")[:, ~plain_inputs(model)]
     assert ramps[:7].any(axis=(1, 2)).all() and not ramps[24:].any()
     accel.fit(x, y, hooks=Hooks(saving, after_epoch=lambda h: h.epochs == 2), **options)

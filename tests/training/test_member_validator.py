@@ -16,7 +16,7 @@ from accel.training.member_validator import MemberValidator
 from accel.training.validator import Validator
 from support import EXACT, blobs, normal, same, transfers
 
-PLACES = [np.arange(0, 100, 3), np.arange(5, 75), np.array([98])]
+PLACES = [np.arange(0, 100, 3), np.arange(5, 75), np.array([98]), np.arange(5, 75)]
 
 
 @pytest.mark.parametrize("last", ["softmax", "linear"])
@@ -24,7 +24,7 @@ PLACES = [np.arange(0, 100, 3), np.arange(5, 75), np.array([98])]
 def test_each_member_scores_as_it_would_alone(any_shape, monkeypatch, last, batch, sparse):
     monkeypatch.setattr(member_validator, "forward_batch", lambda *_: batch)
     layers = [PiecewiseLinear([[-1, 0, 1], [], [0, 2]]), ScaledDense(5, "relu"), Dense(3, last)]
-    model, (x, labels) = Model(Net(3, layers), members=3), blobs(100)
+    model, (x, labels) = Model(Net(3, layers), members=4), blobs(100)
     y = np.eye(3, dtype=np.float32)[labels]
     y[6] = np.nan
     rows = Rows(SparseInputs(x) if sparse else x, y, np.abs(normal(100)))

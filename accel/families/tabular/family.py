@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,12 +16,12 @@ from accel.families.problem import Problem
 from accel.families.tabular.linear_member import LinearMember, has_room
 from accel.families.tabular.training import FoldValidator, Plateau
 from accel.families.tabular.variants import (
-    DROPOUT,
-    FIRST_LAYER_GAIN,
     FOLDS,
+    VARIANTS,
+    Variant,
+    set_starts,
     variants_of,
     varied_recipe,
-    vary_starts,
 )
 from accel.families.tabular.weighing import weigh
 from accel.graph.net import Net, Node
@@ -38,7 +39,7 @@ from accel.training.stages import adopt, parameters
 from accel.training.train import run_training
 from accel.training.trainer import Trainer
 
-MAX_BINS, MIN_BINS, RAMP_BUDGET = 24, 4, 600
+MAX_BINS, MIN_BINS, RAMP_BUDGET = 24, 4, 400
 """Each column of numbers gets so many ramps, fewer if all together would pass the budget."""
 RAMP_HEIGHT = 0.7
 INPUT_LIMIT = 3.0
@@ -48,8 +49,15 @@ DECAY_ROWS = 600
 """Divided by the rows, the weight decay at a batch of 64. It makes useless inputs fade."""
 WORK, FORMAT_2_WORK = 1.3e12, 8e11
 """The floating-point operations that a table of up to 10,000 rows may take."""
+LATENESS = 1.3
+"""An average of nets does best later than one net does, since it cancels some overfitting."""
 KNOT_ROWS = 20_000
 MIN_BIN_ROWS = 8
+MAX_RAMPED_COLUMNS = 600
+WIDTH, FEW_OUTPUTS = 64, 10
+"""A net with more outputs is twice as wide."""
+DROPOUT = 0.03
+"""Where the members do not differ in it."""
 WIDE_INPUTS = 1000
 """With more, a model has half the members, since each is large."""
 
@@ -66,12 +74,7 @@ def _spread_quantiles(values: np.ndarray, bins: int) -> np.ndarray:
     return distinct[np.searchsorted(totals, np.linspace(0, totals[-1], bins + 1))]
 
 
-def _even_quantiles(values: np.ndarray, bins: int) -> np.ndarray:
-    """Those of a run that began in format 2."""
-    return np.quantile(values, np.linspace(0, 1, bins + 1), method="inverted_cdf")
-
-
-def _knots(codec: Codec, x: np.ndarray, by_row: bool) -> list[list[float]]:
+def _knots(codec: Codec, x: np.ndarray) -> list[list[float]]:
     """For each feature, its quantiles if it is a column's number."""
     starts = np.cumsum([0, *(column.size for column in codec.columns)])
     numbers = [
@@ -79,11 +82,28 @@ def _knots(codec: Codec, x: np.ndarray, by_row: bool) -> list[list[float]]:
     ]
     bins = min(MAX_BINS, max(MIN_BINS, RAMP_BUDGET // max(len(numbers), 1)), len(x) // MIN_BIN_ROWS)
     knots: list[list[float]] = [[] for _ in range(x.shape[1])]
-    for start in numbers if bins and len(numbers) <= RAMP_BUDGET else ():
-        quantiles = (_even_quantiles if by_row else _spread_quantiles)(x[:, start], bins)
+    for start in numbers if bins and len(numbers) <= MAX_RAMPED_COLUMNS else ():
+        quantiles = _spread_quantiles(x[:, start], bins)
         if len(distinct := np.unique(quantiles.astype(float).round(5))) > 2:
             knots[start] = distinct.tolist()
     return knots
+
+
+def _hidden_layers(problem: Problem) -> list[Layer | Node]:
+    """A resumed run keeps its own, whatever the defaults have become."""
+    if (resumed := problem.resumed) and "dense1.scale" in resumed.net.slots:
+        return list(takewhile(lambda node: node.name != "dense3", resumed.net.nodes.values()))
+    codec, rows = problem.codec, problem.train
+    some = rows.take(slice(None, None, ceil_div(len(rows), KNOT_ROWS)))
+    sample = codec.encode(replace(some, targets=None), sparse=True).x
+    width = WIDTH if codec.outputs <= FEW_OUTPUTS else 2 * WIDTH
+    return [
+        Node("ramps", PiecewiseLinear(_knots(codec, sample), RAMP_HEIGHT, INPUT_LIMIT)),
+        Node("dense1", ScaledDense(width, "relu", scale_rate=SCALE_RATE)),
+        Dropout(DROPOUT),
+        Dense(width, "relu"),
+        Dropout(DROPOUT),
+    ]
 
 
 def _batch(rows: int) -> int:
@@ -156,10 +176,10 @@ class Tabular(Family):
         rows = len(problem.train)
         batch = _batch(rows)
         return recipe.with_defaults(
-            optimizer=AveragedAdamW(beta2=0.95, span=0.15),
+            optimizer=AveragedAdamW(beta2=0.95 if problem.by_row else 0.99, span=0.15),
             schedule="constant",
             batch=batch,
-            lr=0.003 * min(2, max(1, batch / 64) ** 0.5),
+            lr=0.0045 * min(2, max(1, batch / 64) ** 0.5),
             weight_decay=min(DECAY_ROWS / rows * batch / 64, 0.5),
         )
 
@@ -170,29 +190,17 @@ class Tabular(Family):
         if rows < 2:
             raise DataError("there is one sample, and training needs two rows or more")
         last, loss = output_layers(codec, self.loss, self.output)
-        some = problem.train.take(slice(None, None, ceil_div(rows, KNOT_ROWS)))
-        sample = codec.encode(replace(some, targets=None), sparse=True).x
-        width = 128 if rows >= 200 else 64
-        layers: list[Layer | Node] = [
-            Node(
-                "ramps",
-                PiecewiseLinear(_knots(codec, sample, problem.by_row), RAMP_HEIGHT, INPUT_LIMIT),
-            ),
-            Node("dense1", ScaledDense(width, "relu", scale_rate=SCALE_RATE)),
-            Dropout(DROPOUT),
-            Dense(width, "relu"),
-            Dropout(DROPOUT),
-        ]
-        built = Model(Net(codec.input_shape, [*layers, *last]), loss, codec=codec, **model)
-        built.parameter("dense1.weights")[...] *= FIRST_LAYER_GAIN
+        net = Net(codec.input_shape, [*_hidden_layers(problem), *last])
+        built = Model(net, loss, codec=codec, **model)
         built.about["family"] = "tabular"
         return built
 
     def train(
         self, model: Model, rows: Rows, validation: Rows | None, recipe: Recipe, hooks: Hooks
     ) -> History:
-        if _members_differ(model, Splitter.of_rows(rows), recipe):
-            vary_starts(model)
+        splitter = Splitter.of_rows(rows)
+        places = variants_of(model.restarts) * _members_differ(model, splitter, recipe)
+        set_starts(model, [Variant() if splitter.by_row else VARIANTS[place] for place in places])
         return train_on_folds(model, rows, validation, recipe, hooks)
 
     def findings(self, model: Model) -> dict[str, Any]:
@@ -242,7 +250,10 @@ def train_on_folds(
     recipe = varied_recipe(recipe, model.restarts) if differ else recipe
     own = MemberRows.of_folds(folds, left_out[:, None] != np.arange(count))
     trainer = Trainer(model, rows, recipe, model.device, member_rows=own)
-    validator = FoldValidator(trainer, folds, left_out, variants) if validation is None else None
+    validator = None
+    if validation is None:
+        lateness = LATENESS if differ and model.members >= FOLDS else 1
+        validator = FoldValidator(trainer, folds, left_out, variants, lateness)
     history = run_training(trainer, validation, hooks, validator=validator)
     _with_scales_folded_in(model)
     batches = weigh(model, rows, folds, *parts(), [*filter(None, linears)])

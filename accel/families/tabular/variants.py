@@ -12,27 +12,31 @@ from accel.training.recipe import Recipe
 
 FOLDS = 8
 """So many members in a row have one variant, which thus predicts every row out of fold."""
-DROPOUT = 0.07
 FIRST_LAYER_GAIN = 2.5
 """Larger starting weights make the members differ more, which helps their average."""
 
 
 @dataclass(frozen=True)
 class Variant:
-    """lr, weight_decay: times the recipe's. ramps: their starting scale, where 0 is for good."""
+    """lr, weight_decay: times the recipe's.
+
+    plain, ramps: the starting scales of the inputs as they are, and of their ramps. 0 is for good.
+    bias: the deviation of the first layer's starting biases.
+    """
 
     lr: float = 1.0
     weight_decay: float = 1.0
-    dropout: float = DROPOUT
+    dropout: float = 0.0
+    plain: float = 1.0
     ramps: float = 1.0
-    gain: float = FIRST_LAYER_GAIN
+    bias: float = 0.0
 
 
 VARIANTS = (
-    Variant(),
-    Variant(weight_decay=0.3, dropout=0.0),  # for little noise
-    Variant(lr=2.0, ramps=0.3, gain=1.0),  # for few useful columns
-    Variant(ramps=0.0),  # for smooth functions
+    Variant(plain=3.0, bias=1.0),
+    Variant(lr=0.67, weight_decay=0.3),  # for little noise
+    Variant(lr=2.3, weight_decay=0.6, dropout=0.12, plain=2.0, bias=0.5),  # for few useful columns
+    Variant(lr=0.67, dropout=0.07, ramps=0.0),  # for smooth functions
 )
 
 
@@ -52,14 +56,14 @@ def plain_inputs(model: Model) -> np.ndarray:
     return np.diff(ramps_of(model).ramps[0], prepend=-1) > 0
 
 
-def vary_starts(model: Model) -> None:
+def set_starts(model: Model, variants: Sequence[Variant]) -> None:
     """Give each untrained member the first layer of its variant."""
     plain = plain_inputs(model)
-    layers = zip(model.parameter("dense1.weights"), model.parameter("dense1.scale"), strict=True)
-    for (weights, scale), place in zip(layers, variants_of(model.restarts), strict=True):
-        variant = VARIANTS[place]
-        weights *= variant.gain / FIRST_LAYER_GAIN
-        scale[~plain] *= variant.ramps
+    layers = (model.parameter(f"dense1.{name}") for name in ("weights", "scale", "bias"))
+    for variant, key, weights, scale, bias in zip(variants, model.keys, *layers, strict=True):
+        weights *= FIRST_LAYER_GAIN
+        scale[:] = np.where(plain, variant.plain, variant.ramps)
+        bias[:] = np.random.default_rng(key).normal(0, variant.bias, len(bias))
         if not variant.ramps:  # with both at 0, neither has a gradient
             weights[~plain] = 0
             weights *= min(2, plain.mean() ** -0.5)
