@@ -8,6 +8,11 @@ FUNCTION float scheduled(float progress) {
     const vec p = splat(progress);
     return first_lane({{ schedule.c() }});
 }
+
+// pow is slow beside a tiny net's step, and a power below e^-18 is lost in rounding.
+FUNCTION float bias_correction(float beta, float step) {
+    return step * (1.0f - beta) > 18.0f ? 1.0f : 1.0f - pow(beta, step);
+}
 {% endmacro %}
 
 {# settings: [members, 2], the learning rate and the weight decay. #}

@@ -1,6 +1,6 @@
 """A whole step of tiny nets that each have their own batch, as one kernel for CPUs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accel.backends.launch import KernelShape, Launch
 from accel.backends.memory import Array, Tensor
@@ -16,6 +16,8 @@ MAX_ROWS = 1024
 """A member has one thread, so a larger batch is better shared among the cores."""
 TILE = 3
 """Blocks of rows that share each weight. More would mostly be padding in a small batch."""
+PIECES_A_CORE = 4
+"""Each piece works out the schedule and clears its sums, which costs a third of a member's step."""
 
 
 def pays(wiring: Wiring, rows: int, shape: KernelShape) -> bool:
@@ -63,4 +65,5 @@ class OwnStep(Op):
             "most": min(8, shape.registers * 3 // 4 // TILE),
         }
         work = 3 * self.input.members * self.input.rows * wiring.weights
-        return [shape.over_items("own_step", self.input.members, arguments, work, **constants)]
+        launch = shape.over_items("own_step", self.input.members, arguments, work, **constants)
+        return [replace(launch, groups=min(launch.groups, PIECES_A_CORE * shape.units))]

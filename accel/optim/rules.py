@@ -54,8 +54,8 @@ class Adam(ElementwiseOptimizer):
     default_rates: ClassVar = rates_by_schedule(0.005, constant=0.001)
     momentum_field = "beta1"
     state: ClassVar[tuple[str, ...]] = ("mean", "square")
-    prelude = """const float warm = sqrt(1.0f - pow(beta2, step));
-        const float stride = rate * warm / (1.0f - pow(beta1, step));"""
+    prelude = """const float warm = sqrt(bias_correction(beta2, step));
+        const float stride = rate * warm / bias_correction(beta1, step);"""
     fragment = """mean = beta1 * mean + (1.0f - beta1) * g;
             square = beta2 * square + (1.0f - beta2) * g * g;
             w -= stride * mean / (sqrt(square) + epsilon * warm);"""

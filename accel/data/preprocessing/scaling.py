@@ -43,7 +43,8 @@ def _distinct(values: np.ndarray) -> int:
 
 def _skewness(values: np.ndarray) -> float:
     mean, deviation = moments(values)
-    return float(np.mean(((values - mean) / deviation) ** 3)) if deviation else 0.0
+    standard = (values - mean) / (deviation or math.inf)
+    return float(np.add.reduce(standard * standard * standard)) / len(values)  # a power is slow
 
 
 def has_long_tail(values: np.ndarray) -> bool:
