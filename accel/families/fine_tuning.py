@@ -266,7 +266,7 @@ class FineTuned(Family):
             trainer = Trainer(learner, rows, recipe, model.device, member_rows=own)
             history = run_training(trainer, validation, hooks)
         else:
-            history = train_on_folds(learner, rows, validation, recipe, hooks, not frozen)
+            history = train_on_folds(learner, rows, validation, recipe, hooks, bool(frozen))
             # A negligible rate still moves a weight of 0.
             start = parameters(model.copy([*map(model.restarts.index, learner.restarts)]))
             adopt(learner, {k: v for k, v in start.items() if net.slots[k].node in frozen})

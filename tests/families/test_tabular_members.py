@@ -9,8 +9,10 @@ import accel
 from accel import AccelError, Hooks
 from accel.data import Rows
 from accel.families.tabular import linear
+from accel.families.tabular.stretching import stretch
 from accel.families.tabular.variants import plain_inputs, ramps_of
 from accel.families.tabular.weighing import Candidates
+from accel.training.member_validator import MemberValidator
 from support import normal, same
 
 
@@ -97,6 +99,27 @@ def test_variants_differ_are_weighed_and_resume(tmp_path):
     assert ramps[:7].any(axis=(1, 2)).all() and not ramps[24:].any()
     accel.fit(x, y, hooks=Hooks(saving, after_epoch=lambda h: h.epochs == 2), **options)
     same(accel.fit(x, y, hooks=Hooks(saving), **options).model.predict(x), model.predict(x), 0)
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(1.1, 1.1), (0.9, 1.0)])
+def test_numbers_drawn_towards_their_mean_are_stretched(mixed, slope, expected):
+    model, x = mixed[0].copy(), normal(900, 3)
+    before = model.outputs(x)
+    y = before.mean() + slope * (before - before.mean())
+    y[5] = np.nan
+    batches = [(before[fold::3].copy(), Rows(x[fold::3], y[fold::3])) for fold in range(3)]
+    stretch(model, batches)
+    wanted = before.mean() + expected * (before - before.mean())
+    same(model.outputs(x), wanted, 0.01)
+    same(batches[1][0], wanted[1::3], 0.01)
+
+
+@pytest.mark.parametrize(("members", "kept"), [(8, 13), (4, 10)])
+def test_an_average_of_nets_is_kept_after_their_least_loss(monkeypatch, members, kept):
+    losses = iter(1 + np.abs(np.arange(1, 21) - 10.0))
+    monkeypatch.setattr(MemberValidator, "measure", lambda _: (np.full(members, next(losses)),) * 2)
+    history = accel.fit(normal(40, 2), normal(40), members=members, epochs=20).history
+    assert history.best_epochs.tolist() == [kept] * members
 
 
 def test_a_column_of_mostly_zeros_has_knots_among_its_other_values():

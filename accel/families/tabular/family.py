@@ -14,6 +14,7 @@ from accel.errors import DataError, setting
 from accel.families.family import Family, output_layers
 from accel.families.problem import Problem
 from accel.families.tabular.linear_member import LinearMember, has_room
+from accel.families.tabular.stretching import stretch
 from accel.families.tabular.training import FoldValidator, Plateau
 from accel.families.tabular.variants import (
     FOLDS,
@@ -219,11 +220,11 @@ def train_on_folds(
     validation: Rows | None,
     recipe: Recipe,
     hooks: Hooks,
-    refits_linear: bool = True,
+    has_frozen: bool = False,
 ) -> History:
     """Train, weigh and score the members. Their own folds choose epochs, unless `validation` does.
 
-    refits_linear: else the only linear model to be tried is one that the model has already.
+    has_frozen: some layers must stay as they are, so none is rescaled or given a new linear model.
     """
     splitter = Splitter.of_rows(rows, model.scored_targets())
     differ = _members_differ(model, splitter, recipe)
@@ -240,7 +241,7 @@ def train_on_folds(
     linears, (left_out, variants) = [], parts()
     if differ and model.members > 1 and has_room(model):  # first, so that a time limit counts it
         linears.append(LinearMember.held_by(model, count))
-        linears.append(LinearMember.fitted(model, rows, folds, count) if refits_linear else None)
+        linears.append(None if has_frozen else LinearMember.fitted(model, rows, folds, count))
     epoch_work = 6 * model.members * model.net.multiplications() * len(rows)
     work = (FORMAT_2_WORK if splitter.by_row else WORK) * max(1, len(rows) / 10_000) ** 0.5
     epochs = int(np.clip(work / epoch_work, 3, 1000))
@@ -257,6 +258,8 @@ def train_on_folds(
     history = run_training(trainer, validation, hooks, validator=validator)
     _with_scales_folded_in(model)
     batches = weigh(model, rows, folds, *parts(), [*filter(None, linears)])
+    if differ and not has_frozen:
+        stretch(model, batches)
     model.match_totals(rows)
     # If some fold has no member, the score is not of every row.
     model.about["out_of_fold" if len(batches) == count else "held_out"] = {
