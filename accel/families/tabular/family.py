@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, ClassVar
@@ -90,10 +91,11 @@ def _knots(codec: Codec, x: np.ndarray) -> list[list[float]]:
     return knots
 
 
-def _hidden_layers(problem: Problem) -> list[Layer | Node]:
+def _hidden_layers(problem: Problem) -> Sequence[Layer | Node]:
     """A resumed run keeps its own, whatever the defaults have become."""
     if (resumed := problem.resumed) and "dense1.scale" in resumed.net.slots:
-        return list(takewhile(lambda node: node.name != "dense3", resumed.net.nodes.values()))
+        nodes = resumed.net.nodes
+        return [nodes[name] for name in takewhile(lambda name: name != "dense3", nodes)]
     codec, rows = problem.codec, problem.train
     some = rows.take(slice(None, None, ceil_div(len(rows), KNOT_ROWS)))
     sample = codec.encode(replace(some, targets=None), sparse=True).x
@@ -251,14 +253,14 @@ def train_on_folds(
     recipe = varied_recipe(recipe, model.restarts) if differ else recipe
     own = MemberRows.of_folds(folds, left_out[:, None] != np.arange(count))
     trainer = Trainer(model, rows, recipe, model.device, member_rows=own)
-    validator = None
+    validator, is_ensemble = None, differ and model.members >= FOLDS
     if validation is None:
-        lateness = LATENESS if differ and model.members >= FOLDS else 1
+        lateness = LATENESS if is_ensemble else 1
         validator = FoldValidator(trainer, folds, left_out, variants, lateness)
     history = run_training(trainer, validation, hooks, validator=validator)
     _with_scales_folded_in(model)
     batches = weigh(model, rows, folds, *parts(), [*filter(None, linears)])
-    if differ and not has_frozen:
+    if is_ensemble and not has_frozen:
         stretch(model, batches)
     model.match_totals(rows)
     # If some fold has no member, the score is not of every row.

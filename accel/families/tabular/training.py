@@ -77,7 +77,8 @@ class FoldValidator(MemberValidator):
         super().__init__(trainer.model, trainer.predicting_weights, trainer.rows, watched)
 
     def watched(self, curve: Sequence[np.ndarray]) -> np.ndarray:
+        """The losses of an earlier epoch, so that their least comes late."""
         place = max(len(curve) / self._lateness - 1, 0)
-        before, after = curve[math.floor(place)], curve[math.ceil(place)]
-        losses = np.where(np.isfinite(curve[-1]), before + place % 1 * (after - before), np.nan)
-        return _pooled(losses, self._groups)
+        read = np.array([curve[math.floor(place)], curve[math.ceil(place)], curve[-1]])
+        before, after, _ = np.where(np.isfinite(read).all(axis=0), read, np.nan)
+        return _pooled(before + place % 1 * (after - before), self._groups)
