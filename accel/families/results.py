@@ -8,6 +8,7 @@ from typing import Any
 
 from accel.data import Rows
 from accel.errors import DivergedError, setting
+from accel.data.values import counted
 from accel.families.problem import Problem
 from accel.families.time_split import by_time_text
 from accel.models.model import Model
@@ -197,7 +198,7 @@ class Fitted(Result):
     def describe_run(self) -> str:
         """How long it trained and where, why it stopped, and which epoch was kept."""
         history = self.history
-        text = f"{history.epochs} epochs in {self._timing()}"
+        text = f"{counted(history.epochs, 'epoch')} in {self._timing()}"
         if history.stopped_by in ("patience", "time"):
             text += f", stopped by {setting(history.stopped_by)}"
         if history.best_epochs.any():
