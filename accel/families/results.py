@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from accel.data import Rows
-from accel.errors import DivergedError, setting
 from accel.data.values import counted
+from accel.errors import DivergedError, setting
 from accel.families.problem import Problem
 from accel.families.time_split import by_time_text
 from accel.models.model import Model
