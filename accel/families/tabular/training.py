@@ -66,7 +66,7 @@ class FoldValidator(MemberValidator):
         folds: np.ndarray,
         left_out: np.ndarray,
         groups: np.ndarray,
-        lateness: float = 1,
+        lateness: float,
     ) -> None:
         self._groups, self._lateness, watched = groups, lateness, []
         for fold in left_out:

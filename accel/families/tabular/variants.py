@@ -20,7 +20,7 @@ FIRST_LAYER_GAIN = 2.5
 class Variant:
     """lr, weight_decay: times the recipe's.
 
-    plain, ramps: the starting scales of the inputs as they are, and of their ramps. 0 is for good.
+    plain, ramps: the starting scales of the inputs and of their ramps. Ramps at 0 stay unused.
     bias: the deviation of the first layer's starting biases.
     """
 
