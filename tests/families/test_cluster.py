@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ import accel
 from accel import AccelError, Checkpointing, DivergedError, Hooks, Net, select_device
 from accel.backends.choice import fastest_devices
 from accel.layers import Dense, Layer
-from accel.training import cluster
+from accel.training import cluster, shares
 from accel.training.interrupts import Interrupted
 from support import blobs, normal, slow
 
@@ -92,20 +93,29 @@ def test_a_users_layer_comes_back_as_itself(remote):
 
 
 @pytest.mark.slow
-def test_a_killed_workers_share_runs_again(client, remote):
-    victims, options = list(client.run(os.getpid).values())[:1], SMALL | {"epochs": 3000}
+def test_a_killed_workers_share_runs_again(client, remote, tmp_path):
+    (last_life := tmp_path / "life").touch()
 
-    def kill_one(now):
-        if victims and now.step < now.steps / 2:
-            os.kill(victims.pop(), signal.SIGKILL)
+    def kill_the_first_to_report():
+        report = shares.report
 
-    shared = accel.fit(*DATA, **options, **remote, hooks=Hooks(on_progress=kill_one))
-    assert not victims
-    assert_identical(shared, accel.fit(*DATA, **options))
+        def fatal(*given):
+            shares.report = report
+            with suppress(FileNotFoundError):
+                last_life.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            report(*given)
+
+        shares.report = fatal
+
+    client.run(kill_the_first_to_report)
+    shared = accel.fit(*DATA, **SMALL, **remote)
+    assert not last_life.exists()
+    assert_identical(shared, accel.fit(*DATA, **SMALL))
 
 
 @pytest.mark.slow
-def test_groups_are_shared_out_and_a_stopped_run_resumes_on_any_device(remote, tmp_path):
+def test_groups_are_shared_out_and_a_stopped_run_resumes_anywhere(remote, tmp_path, monkeypatch):
     x = normal(1200, 2)
     x[:, 1] = np.sqrt(np.arange(1200)) // 3
     data = x, np.sin(x[:, 0] * x[:, 1])
@@ -113,12 +123,14 @@ def test_groups_are_shared_out_and_a_stopped_run_resumes_on_any_device(remote, t
     alone = accel.fit(*data, **options)
     where = Checkpointing(tmp_path / "c", resume=True)
 
-    def stop(_):
-        if where.resumes:
+    def stopped_after_one(*given):
+        with closing(shares.run_shares(*given)) as ended:
+            yield next(ended)
             signal.raise_signal(signal.SIGINT)
 
-    with pytest.raises(Interrupted):
-        accel.fit(*data, **options, **remote, hooks=Hooks(where, stop))
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr("accel.families.grouped.training.run_shares", stopped_after_one)
+        accel.fit(*data, **options, **remote, hooks=Hooks(where))
     assert 0 < accel.load(where.path).members < alone.model.members
     for more in (remote, {"hooks": Hooks(where)}):
         shared = accel.fit(*data, **options, **more)
@@ -170,6 +182,7 @@ def test_what_workers_cannot_do_is_refused(remote, options, message):
         accel.fit(*DATA, **SMALL, **remote, **options)
 
 
+@pytest.mark.filterwarnings("error:Port .* is already in use")
 @pytest.mark.parametrize("devices", [1, slow(2)])
 def test_device_all_starts_a_worker_for_each_of_several(monkeypatch, devices):
     monkeypatch.setattr(
