@@ -183,7 +183,8 @@ def test_rows_are_routed_in_every_form(fitted):
         assert twin.ranking() == model.ranking()
 
 
-def test_scores_are_those_of_the_predictions(fitted):
+def test_scores_are_those_of_the_predictions(fitted, monkeypatch):
+    monkeypatch.setattr("accel.families.grouped.model.SCORED_ROWS", 7)
     frame = table()
     squares, score = (fitted.model.predict(frame) - frame.y) ** 2, fitted.model.evaluate(frame)
     assert score["rmse"] == pytest.approx(squares.mean() ** 0.5)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -153,22 +154,23 @@ def learnt_numbers(dataset: Dataset, name: str) -> np.ndarray:
 def _number_target(dataset: Dataset, name: str, plain: bool) -> Target:
     assert dataset.targets is not None
     values = learnt_numbers(dataset, name)
-    if not plain and len(dataset) > 1 and not scaling.moments(values)[1]:
+    mean, deviation = scaling.moments(values)
+    if not plain and len(dataset) > 1 and not deviation:
         raise DataError(
             f"the target, {column_title(name)}, is {values[0]:g} in every row, so there is "
             f"nothing to learn; choose another with {setting('target')}"
         )
     quantity = dataset.targets.quantities.get(name, Quantity())
-    target = Target(name, unit="duration" if quantity.kind == "duration" else quantity.unit)
-    target = replace(target, span=(float(values[0]), float(values[-1])))
+    unit = "duration" if quantity.kind == "duration" else quantity.unit
+    least, most = float(values[0]), float(values[-1])
+    target = partial(Target, name, unit=unit, span=(least, most))
     if not plain and scaling.suits_logarithm(values):
         # An exponential runs away quickly, so predictions stay within a decade of what was seen.
-        target = replace(target, log=True, low=target.span[0] / 10, high=target.span[1] * 10)
-        values = np.log(values)
+        target = partial(target, log=True, low=least / 10, high=most * 10)
+        mean, deviation = scaling.moments(np.log(values))
     elif not plain and scaling.piles_up_at_zero(values):
-        target = replace(target, low=0.0)
-    mean, deviation = scaling.moments(values)
-    return replace(target, offset=mean, scale=deviation or 1.0)
+        target = partial(target, low=0.0)
+    return target(offset=mean, scale=deviation or 1.0)
 
 
 def fit_target(dataset: Dataset, name: str, plain: bool = False) -> tuple[Target, str]:

@@ -170,7 +170,8 @@ def _scores(model: GroupedModel, division: Division, results: Results) -> SplitM
         measured = _finish(model, groups)
     index = np.concatenate([group.index for group in groups])
     places = np.repeat(list(measured), [len(group.index) for group in groups])
-    train, each = model.score(whole.train.take(index), places, np.concatenate([*measured.values()]))
+    targets = replace(whole.train, inputs=whole.train.inputs.select(())).take(index)
+    train, each = model.score(targets, places, np.concatenate([*measured.values()]))
     held_out = [g.validation_index for g in groups if g.validation_index is not None]
     validation = None
     if held_out:

@@ -43,6 +43,8 @@ from accel.ops.losses import ElementwiseLoss, Loss
 
 DESIGN_KEYS = ("kind", "net", "loss", "seed", "restarts", "settings")
 """The metadata that groups with the same net share."""
+SCORED_ROWS = 1 << 14
+"""In a batch of `score`: few enough that its temporary arrays stay in the cache."""
 
 
 def _joined(parts: Sequence[np.ndarray], indices: Sequence[np.ndarray]) -> np.ndarray:
@@ -283,7 +285,9 @@ class GroupedModel(Model):
 
         def score_of(outputs: np.ndarray) -> Metrics:
             evaluation = Evaluation(self.net.heads, self.loss, list(target_runs(codec.targets)))
-            evaluation.add(outputs, wanted)
+            for start in range(0, len(wanted), SCORED_ROWS):
+                batch = slice(start, start + SCORED_ROWS)
+                evaluation.add(outputs[batch], wanted.targets_at(batch))
             return evaluation.score()
 
         has_baseline = len(rows) >= MIN_BASELINE_ROWS * np.count_nonzero(np.bincount(places))
