@@ -39,6 +39,14 @@ def test_constant_images_train():
     same(model.predict_proba(0 * X[:2]), np.full((2, 2), 0.5), 0.1)
 
 
+@pytest.mark.parametrize("model", ["cnn", "resnet"])
+@pytest.mark.parametrize("sides", [(1, 1), (3, 3), (2, 12)])
+def test_images_too_small_to_pool_are_learnt(model, sides):
+    x = X[:, :, : sides[0], : sides[1]] // 4 + np.uint8(150 * Y)[:, None, None, None]
+    run = accel.fit(x, Y, model=model, layout="rows,channels,height,width", hidden=[4], epochs=15)
+    assert run.scores.train["accuracy"] > 0.9
+
+
 def test_with_flip_an_image_and_its_mirror_image_get_one_prediction(tmp_path):
     run = fitted(flip=True, validation=0.25)
     run.model.save(tmp_path / "m")

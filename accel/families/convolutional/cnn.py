@@ -49,7 +49,7 @@ class Cnn(NormalisedNet):
         """A pooled convolution, and the length that it leaves of a signal."""
         padding = "same" if geometry.is_signal or geometry.side < 16 else "valid"
         kernel = geometry.kernel(5, SIGNAL_KERNEL, side)
-        pool = geometry.pool_towards(DENSE_STEPS, side) if geometry.is_signal else 2
+        pool = geometry.pool_towards(DENSE_STEPS, side) if geometry.is_signal else min(side, 2)
         # Pooling first leaves a quarter of the values to normalise.
         pooling: list[Layer] = [MaxPool(pool)] if pool > 1 else []
         convolution = Conv(maps, kernel, padding=padding, bias=False)
