@@ -119,7 +119,7 @@ def test_groups_are_shared_out_and_a_stopped_run_resumes_anywhere(remote, tmp_pa
     x = normal(1200, 2)
     x[:, 1] = np.sqrt(np.arange(1200)) // 3
     data = x, np.sin(x[:, 0] * x[:, 1])
-    options = {"per": 1, "hidden": [4], "epochs": 300, "batch": 20, "validation": 0.2}
+    options = {"per": 2, "hidden": [4], "epochs": 300, "batch": 20, "validation": 0.2}
     alone = accel.fit(*data, **options)
     where = Checkpointing(tmp_path / "c", resume=True)
 
@@ -131,7 +131,7 @@ def test_groups_are_shared_out_and_a_stopped_run_resumes_anywhere(remote, tmp_pa
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr("accel.families.grouped.training.run_shares", stopped_after_one)
         accel.fit(*data, **options, **remote, hooks=Hooks(where))
-    assert 0 < accel.load(where.path).members < alone.model.members
+    assert 0 < accel.load(where.path).members < alone.model.members == 12
     for more in (remote, {"hooks": Hooks(where)}):
         shared = accel.fit(*data, **options, **more)
         assert np.array_equal(shared.model.predict(x), alone.model.predict(x))

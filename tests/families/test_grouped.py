@@ -228,6 +228,11 @@ def test_what_does_not_combine_is_refused(options, message):
         quick(table(), **options)
 
 
+def test_a_column_that_differs_in_every_row_is_refused():
+    with pytest.raises(accel.DataError, match=r"per='u'.* differs in every row"):
+        accel.fit(table(), per="u")
+
+
 def test_what_needs_one_net_says_how_to_take_one(fitted):
     with pytest.raises(accel.AccelError, match="take one out"):
         accel.fit(table(), init=fitted.model)

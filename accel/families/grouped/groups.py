@@ -216,6 +216,11 @@ def _read(sources: Sources, per: Any) -> tuple[Problem, str]:
     if len(codec.columns) == 1:
         raise DataError(f"there is no input beside {setting('per', column)}; add one")
     router = Column(column, "category", sort_labels(rows.inputs.labels(column)[0]))
+    if len(router.categories) == len(rows) > FEW_ROWS:
+        raise DataError(
+            f"{setting('per', column)} differs in every row, so each net would have one row; "
+            "choose the column that names the groups"
+        )
     columns = tuple(router if one.name == column else one for one in codec.columns)
     plain = [t if t.classes else fit_target(rows, t.name, plain=True)[0] for t in codec.targets]
     codec = replace(codec, columns=columns, targets=tuple(plain))
