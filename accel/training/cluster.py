@@ -272,10 +272,10 @@ def local_cluster(backend: str, indices: Sequence[int]) -> Iterator[Cluster]:
     It listens on loopback only, with keys made for the occasion, so no other user can send it work.
     """
     require("cryptography", "cluster", _PURPOSE)
-    # The scheduler serves HTTP even with no dashboard, by default on the port of the user's own.
-    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    options = {"host": "127.0.0.1", "security": True, "dashboard_address": None, "memory_limit": 0}
-    options |= {"silence_logs": logging.ERROR, "scheduler_kwargs": scheduler}
+    options = {"host": "127.0.0.1", "security": True, "memory_limit": 0}
+    options |= {"silence_logs": logging.ERROR, "scheduler_kwargs": {"dashboard": False}}
+    # Dask serves HTTP even with no dashboard, by default on 8787, which other clusters want.
+    options |= {"dashboard_address": "127.0.0.1:0"}
     with (
         _dask().LocalCluster(n_workers=len(indices), threads_per_worker=1, **options) as workers,
         _dask().Client(workers, set_as_default=False) as client,
